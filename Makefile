@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint bench constraints clean
+
+demo: $(INSTALLED)
+	PATH="$(CURDIR)/$(BIN):$$PATH" dryrack run --profile h100 --nodes 2 -- sh examples/first-pod.sh
+
+test: $(INSTALLED)
+	$(BIN)/dryrack fetch
+	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/python scripts/as_ordinary_user.py $(BIN)/pytest -n 2 -m sandbox -p no:cacheprovider
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m bench $(ONLY)
+
+constraints: $(INSTALLED)
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf .venv src/dryrack/native/build
+
+$(INSTALLED): pyproject.toml constraints.txt $(wildcard native/*.*)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

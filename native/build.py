@@ -1,0 +1,46 @@
+"""Hatch hook that compiles the native helpers with zig, so that installing needs no system compiler."""
+
+import os
+import platform
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+SOURCES = Path(__file__).parent
+OUTPUT = "src/dryrack/native/build"
+KERNEL_HEADERS = {"x86_64": "x86-linux-any", "aarch64": "aarch64-linux-any"}
+STRICT = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-s"]
+
+
+class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        arch = os.environ.get("DRYRACK_BUILD_ARCH", platform.machine())
+        if sys.platform != "linux" or arch not in KERNEL_HEADERS:
+            raise RuntimeError(f"dryrack runs on Linux, on x86_64 or aarch64; this is {sys.platform} on {arch}")
+        output = Path(self.root, OUTPUT)
+        output.mkdir(exist_ok=True)
+        for program in ("init", "tool"):
+            _compile_freestanding(arch, SOURCES / f"{program}.c", output / program)
+        build_data["artifacts"].append(f"/{OUTPUT}")
+        build_data["pure_python"] = False
+        build_data["tag"] = f"py3-none-manylinux_2_17_{arch}"
+
+
+def _compile_freestanding(arch: str, source: Path, target: Path) -> None:
+    """With no C library at all, the program runs in any image."""
+    zig = find_spec("ziglang")
+    assert zig and zig.origin
+    headers = Path(zig.origin).parent / "lib/libc/include"
+    includes = [f"-isystem{headers / folder}" for folder in (KERNEL_HEADERS[arch], "any-linux-any")]
+    flags = ["-nostdlib", "-static", "-ffreestanding", "-fno-stack-protector", "-Os"]
+    _cc(f"{arch}-linux-none", target, *includes, *flags, str(source))
+
+
+def _cc(triple: str, target: Path, *arguments: str) -> None:
+    subprocess.run(
+        [sys.executable, "-m", "ziglang", "cc", "-target", triple, *STRICT, *arguments, "-o", target], check=True
+    )

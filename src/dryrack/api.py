@@ -1,0 +1,159 @@
+"""dryrack from Python. The methods mirror the command line."""
+
+import json
+import os
+import secrets
+import subprocess
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from dryrack.cluster import lifecycle
+from dryrack.cluster.control_client import Call, ask
+from dryrack.cluster.folders import ClusterFolder
+from dryrack.cluster.progress import Progress
+from dryrack.config.shape import Shape
+from dryrack.errors import DryrackError
+from dryrack.sockets import STDERR, STDIN, STDOUT
+
+if TYPE_CHECKING:
+    from dryrack.checks.report import Report
+
+StrPath = str | Path
+
+
+class CommandError(DryrackError, subprocess.CalledProcessError):
+    """A command exited with an error. Its message includes what the command said."""
+
+    def __init__(self, result: subprocess.CompletedProcess[str]) -> None:
+        subprocess.CalledProcessError.__init__(self, result.returncode, result.args, result.stdout, result.stderr)
+
+    def __str__(self) -> str:
+        said = (self.stderr or self.stdout).strip()
+        return f"`{' '.join(map(str, self.cmd))}` exited with code {self.returncode}: {said}"
+
+
+class Cluster:
+    """A simulated cluster.
+
+    With no name it is a throwaway: it gets a name of its own, and goes when this process ends, however that ends.
+    With a name it is the cluster that `dryrack --name` means. Leaving a `with` block removes the cluster, unless it
+    existed before the block.
+
+    The keywords are the flags of `dryrack up`. `file` may also be the content of a cluster file, as a dictionary.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        profile: StrPath | None = None,
+        nodes: int | None = None,
+        nodes_per_rack: int | None = None,
+        allocation: str | None = None,
+        topology: StrPath | None = None,
+        without: Sequence[str] | None = None,
+        file: StrPath | dict[str, Any] | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self._folder = ClusterFolder(name or f"tmp-{secrets.token_hex(4)}")
+        self._ephemeral, self._progress = name is None, progress or Progress()
+        self._remove_on_exit = False
+        self._shape = Shape(
+            profile=profile,
+            nodes=nodes,
+            nodes_per_rack=nodes_per_rack,
+            allocation=allocation,
+            topology=topology,
+            without=without,
+            file=file,
+        )
+
+    def __enter__(self) -> Self:
+        self._remove_on_exit = not self._folder.state.exists()
+        return self.up()
+
+    def __exit__(self, *_: object) -> None:
+        if self._remove_on_exit:
+            self.down()
+
+    @property
+    def name(self) -> str:
+        return self._folder.name
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self._folder.kubeconfig
+
+    def up(self, **changes: Any) -> Self:
+        """Start, resume or reshape the cluster. `changes` are the constructor's keywords."""
+        shape = Shape(**(vars(self._shape) | changes))
+        lifecycle.up(self._folder, shape, self._progress, ephemeral=self._ephemeral)
+        self._shape = Shape()  # from now on the cluster remembers it
+        return self
+
+    def down(self) -> None:
+        lifecycle.down(self._folder, self._progress)
+
+    def status(self) -> dict[str, Any]:
+        """What `dryrack status -o json` prints."""
+        status: dict[str, Any] = ask(self._folder, "status")
+        return status
+
+    def env(self) -> dict[str, str]:
+        """The variables that point other programs at this cluster."""
+        return self._folder.environment()
+
+    def run(self, *command: StrPath, input: str | None = None, check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Run a program on this machine, with `KUBECONFIG` and kubectl set up."""
+        self._folder.require_running()
+        env = os.environ | self.env()
+        result = subprocess.run(
+            command, env=env, input=input or "", capture_output=True, text=True, errors="replace", check=False
+        )
+        return _checked(result, check)
+
+    def kubectl(
+        self, *arguments: StrPath, input: str | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        return self.run("kubectl", *arguments, input=input, check=check)
+
+    def apply(self, *objects: dict[str, Any]) -> None:
+        """`kubectl apply` for manifests that are dictionaries."""
+        self.kubectl("apply", "-f", "-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+
+    def get(self, *arguments: str) -> dict[str, Any]:
+        """`kubectl get ... -o json`, parsed."""
+        found: dict[str, Any] = json.loads(self.kubectl("get", *arguments, "-o", "json").stdout)
+        return found
+
+    def exec(
+        self, node: str, *command: str, input: str | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a command as on the node itself, with all its GPUs."""
+        output = {STDOUT: bytearray(), STDERR: bytearray()}
+        with Call(self._folder, "exec", node=node, argv=command, terminal=False) as call:
+
+            def feed() -> None:
+                for data in ([input.encode()] if input else []) + [b""]:
+                    call.send(STDIN, data)
+
+            threading.Thread(target=feed, daemon=True).start()
+            code = call.result(output=lambda channel, data: output[channel].extend(data))
+        stdout, stderr = (data.decode(errors="replace") for data in output.values())
+        return _checked(subprocess.CompletedProcess(command, code, stdout, stderr), check)
+
+    def smoke(self, **options: Any) -> "Report":
+        """The keywords are the flags of `dryrack smoke`, such as `only=["cuda"]`."""
+        from dryrack.checks.smoke.options import SmokeOptions
+        from dryrack.checks.smoke.suite import run_smoke
+        from dryrack.cluster.target import run_against, target_of
+
+        return run_against(target_of(self._folder), lambda client: run_smoke(client, SmokeOptions(**options)))
+
+
+def _checked(result: subprocess.CompletedProcess[str], check: bool) -> subprocess.CompletedProcess[str]:
+    if check and result.returncode:
+        raise CommandError(result)
+    return result

@@ -1,0 +1,181 @@
+"""A cluster's GPU nodes, as their labels, resources and ResourceSlices describe them."""
+
+import asyncio
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from dryrack.checks.report import NodeSummary
+from dryrack.kube.client import Client, NotFound
+from dryrack.kube.objects import SIMULATED_LABEL, Obj, count_of, dig, is_ready, labels_of, name_of
+from dryrack.kube.pods import node_of, requests_of
+from dryrack.kube.resources import CLAIMS, NODES, PODS, SLICES, Resource
+
+GPU = "nvidia.com/gpu"
+GPU_DRIVER, DOMAIN_DRIVER = "gpu.nvidia.com", "compute-domain.nvidia.com"
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
+_RDMA_RESOURCE = re.compile(r"rdma/.+|nvidia\.com/(mlnxnics|hostdev|.*rdma.*)|vpc\.amazonaws\.com/efa")
+_PRESENCE_LABELS = (
+    "nvidia.com/gpu.present",
+    *(f"feature.node.kubernetes.io/pci-{kind}10de.present" for kind in ("", "0302_", "0300_")),
+)
+_LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+@dataclass(frozen=True)
+class GpuNode:
+    obj: Obj
+    devices: list[Obj]  # what gpu.nvidia.com publishes here
+    has_channel: bool
+    requested: Counter[str]  # by the pods that are on it
+    claimed: set[tuple[str, str]]  # driver and device
+
+    @property
+    def name(self) -> str:
+        return name_of(self.obj)
+
+    def label(self, key: str) -> str:
+        return labels_of(self.obj).get(f"nvidia.com/{key}", "")
+
+    @property
+    def board(self) -> str:
+        """The product label without its MIG or sharing suffix."""
+        published = next((attribute(device, "productName") for device in self.devices), "")
+        return re.sub(r"-MIG-.*|-SHARED$", "", self.label("gpu.product")) or as_label(published)
+
+    @property
+    def driver(self) -> str:
+        older = ".".join(filter(None, (self.label(f"cuda.driver.{part}") for part in ("major", "minor", "rev"))))
+        return self.label("cuda.driver-version.full") or older
+
+    @property
+    def clique(self) -> str:
+        return self.label("gpu.clique")
+
+    @property
+    def uses_dra(self) -> bool:
+        return bool(self.devices) and not any(self.gpus("allocatable").values())
+
+    @property
+    def is_partitioned(self) -> bool:
+        return (
+            "-MIG-" in self.label("gpu.product")
+            or any(count and "/mig-" in name for name, count in self.gpus("capacity").items())
+            or any(attribute(device, "type") == "mig" for device in self.devices)
+        )
+
+    @property
+    def is_shared(self) -> bool:
+        strategies = [
+            value
+            for key, value in labels_of(self.obj).items()
+            if re.fullmatch(r"nvidia\.com/.*\.sharing-strategy", key)
+        ]
+        return any(strategy != "none" for strategy in strategies) or self.label("gpu.product").endswith("-SHARED")
+
+    @property
+    def obstacle(self) -> str:
+        """Why no pod can be placed here."""
+        return (
+            "it is not Ready"
+            if not is_ready(self.obj)
+            else "it is cordoned"
+            if dig(self.obj, "spec", "unschedulable")
+            else ""
+        )
+
+    def gpus(self, side: str) -> dict[str, int]:
+        """The GPU resources under `capacity` or `allocatable`."""
+        return self._resources(side, _GPU_RESOURCE)
+
+    def rdma(self, side: str = "allocatable") -> dict[str, int]:
+        return {name: count for name, count in self._resources(side, _RDMA_RESOURCE).items() if count}
+
+    def free(self, resource: str) -> int:
+        return count_of(dig(self.obj, "status", "allocatable"), resource) - self.requested[resource]
+
+    @property
+    def offered(self) -> int:
+        """How many GPUs, slices or replicas pods could get if the node were empty."""
+        return (
+            sum(not _is_tainted(device) for device in self.devices)
+            if self.uses_dra
+            else sum(self.gpus("allocatable").values())
+        )
+
+    @property
+    def free_devices(self) -> list[Obj]:
+        return [d for d in self.devices if (GPU_DRIVER, d["name"]) not in self.claimed and not _is_tainted(d)]
+
+    @property
+    def available(self) -> int:
+        return (
+            len(self.free_devices)
+            if self.uses_dra
+            else sum(max(0, self.free(name)) for name in self.gpus("allocatable"))
+        )
+
+    def summary(self) -> NodeSummary:
+        labels = labels_of(self.obj)
+        rack = labels.get("dryrack.dev/rack") or self.clique or labels.get("topology.kubernetes.io/zone", "")
+        return NodeSummary(self.name, self.board, rack, labels.get(SIMULATED_LABEL) == "true")
+
+    def _resources(self, side: str, pattern: re.Pattern[str]) -> dict[str, int]:
+        amounts = dig(self.obj, "status", side, default={})
+        return {name: count_of(amounts, name) for name in sorted(amounts) if pattern.fullmatch(name)}
+
+
+async def survey(client: Client, selector: str = "") -> list[GpuNode]:
+    """The GPU nodes, in natural order. A node counts if anything at all says that it has a GPU."""
+    nodes, pods, slices, claims = await asyncio.gather(
+        client.list(NODES, labelSelector=selector),
+        client.list(PODS, fieldSelector=_LIVE_PODS),
+        list_if_served(client, SLICES),
+        list_if_served(client, CLAIMS),
+    )
+    requested: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for pod in pods:
+        requested[node_of(pod)].update(
+            {name: int(amount) for name, amount in requests_of(pod["spec"]).items() if "/" in name}
+        )
+    published: defaultdict[tuple[str, str], list[Obj]] = defaultdict(list)
+    for spec in (one["spec"] for one in slices):
+        published[spec.get("nodeName", ""), spec["driver"]] += spec.get("devices") or ()
+    claimed: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+    for result in (r for claim in claims for r in dig(claim, "status", "allocation", "devices", "results", default=())):
+        claimed[result["pool"]].add((result["driver"], result["device"]))
+    found = [
+        GpuNode(node, published[name, GPU_DRIVER], bool(published[name, DOMAIN_DRIVER]), requested[name], claimed[name])
+        for node in nodes
+        for name in [name_of(node)]
+    ]
+    return sorted(filter(_has_gpu, found), key=lambda node: natural_order(node.name))
+
+
+async def list_if_served(client: Client, resource: Resource, namespace: str = "", **query: str) -> list[Obj]:
+    try:
+        return await client.list(resource, namespace, **query)
+    except NotFound:
+        return []
+
+
+def attribute(device: Obj, name: str) -> str:
+    return str(next(iter(dig(device, "attributes", name, default={}).values()), ""))
+
+
+def as_label(product: str) -> str:
+    """A product's name as GFD spells it."""
+    return "-".join(re.sub(r"[^-\w. ]", "", product).split())
+
+
+def natural_order(name: str) -> list[str]:
+    return [part.zfill(12) for part in re.split(r"(\d+)", name)]
+
+
+def _is_tainted(device: Obj) -> bool:
+    return any(taint["effect"] != "None" for taint in device.get("taints", ()))
+
+
+def _has_gpu(node: GpuNode) -> bool:
+    labelled = any(labels_of(node.obj).get(label) == "true" for label in _PRESENCE_LABELS)
+    return labelled or bool(node.board or node.devices) or any(node.gpus("capacity").values())

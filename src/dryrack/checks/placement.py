@@ -1,0 +1,118 @@
+"""The user's say in where and how a check's pods run, and the manifests that follow from it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dryrack.checks.fleet import GPU, GPU_DRIVER, GpuNode, attribute
+from dryrack.errors import InputError
+from dryrack.kube.objects import Obj
+from dryrack.kube.resources import CLAIM_TEMPLATES
+
+CUDA_IMAGE = "nvidia/cuda:12.4.1-base-ubuntu22.04"
+# The taints that say "this is a GPU node", and nothing about its health.
+_USUAL_TOLERATIONS = ("nvidia.com/gpu:NoSchedule", "kubernetes.io/arch:NoSchedule")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    namespace: str | None = None
+    node_selector: str = ""
+    max_nodes: int | None = None
+    timeout: float = 600
+    cuda_image: str = CUDA_IMAGE
+    pull_secrets: Sequence[str] = ()
+    tolerations: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.pod_tolerations()
+        if self.pull_secrets and not self.namespace:
+            raise InputError(
+                "--pull-secret needs --namespace, since a pod can use only the secrets of its own namespace"
+            )
+        if self.timeout <= 0 or (self.max_nodes is not None and self.max_nodes < 1):
+            raise InputError("--timeout and --max-nodes must be above zero")
+
+    def pod_tolerations(self) -> list[Obj]:
+        return [_toleration(text) for text in (*_USUAL_TOLERATIONS, *self.tolerations)]
+
+    def pod_spec(self, command: Sequence[str], nodes: Sequence[str], *, image: str = "") -> Obj:
+        """One container with one command, which runs on one of `nodes`."""
+        terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
+        container = {"name": "main", "image": image or self.cuda_image, "command": list(command), "resources": {}}
+        return {
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": 1,
+            # A pod that a killed run leaves behind gives its GPUs back by itself.
+            "activeDeadlineSeconds": int(self.timeout) + 60,
+            "affinity": {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+            },
+            "tolerations": self.pod_tolerations(),
+            "imagePullSecrets": [{"name": name} for name in self.pull_secrets],
+            "containers": [container],
+        }
+
+
+def manifest(api_version: str, kind: str, name: str, /, **fields: object) -> Obj:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def pod(name: str, spec: Obj) -> Obj:
+    return manifest("v1", "Pod", name, spec=spec)
+
+
+def with_limits(spec: Obj, limits: dict[str, int]) -> Obj:
+    resources = spec["containers"][0]["resources"]
+    resources["limits"] = resources.get("limits", {}) | {name: str(count) for name, count in limits.items() if count}
+    return spec
+
+
+def with_claim(spec: Obj, alias: str, template: str) -> Obj:
+    spec.setdefault("resourceClaims", []).append({"name": alias, "resourceClaimTemplateName": template})
+    spec["containers"][0]["resources"].setdefault("claims", []).append({"name": alias})
+    return spec
+
+
+def claim_template(name: str, counts: dict[str, int], selector: str = "") -> Obj:
+    """`counts` is by device type: gpu or mig."""
+    selectors = {"selectors": [{"cel": {"expression": selector}}]} if selector else {}
+    requests = [
+        {
+            "name": kind,
+            "exactly": {
+                "deviceClassName": GPU_DRIVER if kind == "gpu" else f"{kind}.nvidia.com",
+                "count": count,
+                **selectors,
+            },
+        }
+        for kind, count in counts.items()
+    ]
+    return manifest(
+        CLAIM_TEMPLATES.api_version, CLAIM_TEMPLATES.kind, name, spec={"spec": {"devices": {"requests": requests}}}
+    )
+
+
+def with_whole_gpus(spec: Obj, name: str, node: GpuNode, count: int) -> list[Obj]:
+    """Asks for GPUs in the node's own way, and returns what must exist for that."""
+    if not node.uses_dra:
+        with_limits(spec, {GPU: count})
+        return []
+    with_claim(spec, "gpus", name)
+    return [claim_template(name, {attribute(node.devices[0], "type"): count})]
+
+
+def _toleration(text: str) -> Obj:
+    match = re.fullmatch(r"(\*|[\w./-]+)(?:=([\w.-]*))?(?::(NoSchedule|NoExecute|PreferNoSchedule))?", text.strip())
+    if not match:
+        raise InputError(f"--toleration: {text!r} is not KEY[=VALUE][:EFFECT], or * for every taint")
+    key, value, effect = match.groups()
+    entry = {
+        "key": "" if key == "*" else key,
+        "operator": "Exists" if value is None else "Equal",
+        "value": value,
+        "effect": effect,
+    }
+    return {field: content for field, content in entry.items() if content}

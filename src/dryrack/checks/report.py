@@ -1,0 +1,88 @@
+"""The result of a run of checks. Its JSON form is a stored format: fields are added, never changed."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+Status = Literal["pass", "fail", "inconclusive", "skip"]
+Verdict = Literal["pass", "fail", "inconclusive"]
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+class FailedNode(Struct, frozen=True):
+    name: str
+    reason: str
+
+
+class Sweep(Struct, frozen=True, rename="camel"):
+    """Bus bandwidth in GB/s by message size."""
+
+    label: str
+    points: list[tuple[int, float]]
+    floor: float | None = None
+
+
+class CheckResult(Struct, kw_only=True, rename="camel"):
+    name: str = ""
+    status: Status
+    seconds: float = 0
+    evidence: list[str] = field(default_factory=list)
+    cause: str = ""
+    hint: str = ""
+    layer: str = ""
+    nodes: list[str] = field(default_factory=list)  # those that it has evidence about
+    failed_nodes: list[FailedNode] = field(default_factory=list)
+    sweeps: list[Sweep] = field(default_factory=list)
+
+
+class NodeSummary(Struct, frozen=True):
+    name: str
+    product: str
+    rack: str
+    simulated: bool
+
+
+class Report(Struct, kw_only=True, rename="camel"):
+    schema: int = 1
+    title: str
+    verdict: Verdict
+    simulated: bool
+    checks: list[CheckResult]
+    failed_nodes: list[FailedNode]
+    nodes_tested: int
+    nodes_expected: int
+    rounds: int = 0
+    nodes: list[NodeSummary] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def check(self, name: str) -> CheckResult:
+        return {check.name: check for check in self.checks}[name]
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self)).decode()
+
+
+def summarise(
+    title: str, checks: list[CheckResult], nodes: list[NodeSummary], *, expected: int | None = None
+) -> Report:
+    """A run passes only if something passed, and nothing failed or lacked evidence."""
+    statuses = {check.status for check in checks}
+    passed = "pass" in statuses and "inconclusive" not in statuses
+    reasons: dict[str, list[str]] = {}
+    for check in checks:
+        for node in check.failed_nodes:
+            reasons.setdefault(node.name, []).append(f"{check.name}: {node.reason}")
+    return Report(
+        title=title,
+        verdict="fail" if "fail" in statuses else "pass" if passed else "inconclusive",
+        simulated=any(node.simulated for node in nodes),
+        checks=checks,
+        failed_nodes=[FailedNode(name, "; ".join(found)) for name, found in sorted(reasons.items())],
+        nodes_tested=len({node for check in checks for node in check.nodes}),
+        nodes_expected=len(nodes) if expected is None else expected,
+        nodes=nodes,
+    )

@@ -1,0 +1,1 @@
+"""The acceptance suite: one file a check."""

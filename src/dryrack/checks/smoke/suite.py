@@ -1,0 +1,89 @@
+"""Runs the checks bottom-up. A node that fails one layer is left out of those above, so that it is blamed once."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from dryrack.checks.findings import Concluded, conclude, skipped, unsure
+from dryrack.checks.fleet import GpuNode, survey
+from dryrack.checks.report import CheckResult, Report, summarise
+from dryrack.checks.smoke.check import Check, Situation
+from dryrack.checks.smoke.cuda import CUDA
+from dryrack.checks.smoke.options import SmokeOptions
+from dryrack.checks.workspace import Workspace
+from dryrack.errors import InputError, choose
+from dryrack.kube.client import ApiError, Client
+from dryrack.kube.objects import Obj
+
+CHECKS = (CUDA,)
+_FOUNDATIONS = ("inventory", "cuda")
+
+# Told of each check when it starts, with no result, and when it ends.
+Observer = Callable[[str, CheckResult | None], None]
+
+
+def chosen_checks(options: SmokeOptions) -> list[Check]:
+    names = [check.name for check in CHECKS]
+    only, skip = ({choose("check", name, names) for name in given or ()} for given in (options.only, options.skip))
+    return [check for check in CHECKS if check.name in (only or names) and check.name not in skip]
+
+
+async def run_smoke(client: Client, options: SmokeOptions, observe: Observer = lambda name, result: None) -> Report:
+    chosen, results = chosen_checks(options), []
+    workspace = Workspace(client, options.namespace, "smoke")
+    await workspace.remove_leftovers()
+    everyone = await _survey(client, options)
+    sample = [node.name for node in everyone[: options.max_nodes]]
+    condemned: set[str] = set()
+    async with workspace:
+        for check in CHECKS:
+            began, result = time.monotonic(), conclude([skipped("not asked for")])
+            if check in chosen:
+                observe(check.name, None)
+                nodes = [node for node in await _survey(client, options) if node.name in sample]
+                healthy = [node for node in nodes if node.name not in condemned]
+                result = await _run_check(
+                    check, Situation(options, workspace, healthy, [n for n in nodes if n.name in condemned])
+                )
+                await workspace.clear()
+            result.name, result.layer, result.seconds = check.name, check.layer, round(time.monotonic() - began, 2)
+            condemned |= {node.name for node in result.failed_nodes if check.name in _FOUNDATIONS}
+            results.append(result)
+            observe(check.name, result)
+    return summarise("dryrack smoke", results, [node.summary() for node in everyone])
+
+
+async def planned_manifests(client: Client, options: SmokeOptions) -> list[Obj]:
+    workspace = Workspace(client, options.namespace, "smoke")
+    situation, manifests = Situation(options, workspace, (await _survey(client, options))[: options.max_nodes]), []
+    for check in chosen_checks(options) if situation.nodes else ():
+        with suppress(Concluded):
+            manifests += (await check.plan(situation)).manifests
+    return [*workspace.preamble(), *map(workspace.stamped, manifests)]
+
+
+async def _survey(client: Client, options: SmokeOptions) -> list[GpuNode]:
+    try:
+        nodes = await survey(client, options.node_selector)
+    except ApiError as error:
+        if error.status == 400:
+            raise InputError(f"--node-selector: {error}") from None
+        raise
+    if options.node_selector and not nodes:
+        raise InputError(f"--node-selector: no GPU node matches {options.node_selector!r}")
+    return nodes
+
+
+async def _run_check(check: Check, situation: Situation) -> CheckResult:
+    if not situation.nodes and situation.condemned:
+        return conclude([skipped("every node failed a lower layer")])
+    if not situation.nodes:
+        return conclude([unsure("no node shows any sign of an NVIDIA GPU", "Is the GPU Operator installed?")])
+    try:
+        return await (await check.plan(situation)).run()
+    except Concluded as early:
+        return conclude([early.finding])
+    except ApiError as error:
+        if error.status == 403 and " cannot " in str(error):  # RBAC, rather than a quota or a policy
+            raise
+        return conclude([unsure(f"the API server answered: {error}", "Run again, or try another --namespace.")])

@@ -1,0 +1,37 @@
+"""Collects the commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from dryrack.cli import check_commands, cluster_commands
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+app.add_typer(cluster_commands.app)
+app.add_typer(check_commands.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"dryrack {version('dryrack')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A dry run for GPU clusters on Kubernetes: simulate NVIDIA nodes, and validate real ones.
+
+    Exit codes: 0 passed, 1 failed, 2 bad input or no cluster, 3 inconclusive.
+    """

@@ -1,0 +1,174 @@
+"""The commands that start, show and remove clusters."""
+
+import os
+import shlex
+import time
+from typing import Annotated
+
+import typer
+
+from dryrack.cli import options
+from dryrack.cli.options import Format
+from dryrack.cli.status_view import print_status
+from dryrack.cli.terminal import TerminalProgress, print_json, print_table
+from dryrack.cluster.folders import ClusterFolder
+
+app = typer.Typer()
+Command = Annotated[list[str], typer.Argument(metavar="-- CMD...", help="The command and its arguments.")]
+
+
+@app.command()
+def up(
+    profile: options.Profile = None,
+    nodes: options.Nodes = None,
+    nodes_per_rack: options.NodesPerRack = None,
+    allocation: options.Allocation = None,
+    topology: options.Topology = None,
+    without: options.Without = None,
+    file: options.File = None,
+    name: options.Name = None,
+    output: options.Output = Format.text,
+) -> None:
+    """Start a cluster, or resize, rebind or resume one. With no shape, a new cluster is the lab."""
+    from dryrack.cluster import lifecycle
+    from dryrack.config.shape import Shape
+
+    began, folder = time.monotonic(), ClusterFolder(name)
+    shape = Shape(
+        profile=profile,
+        nodes=nodes,
+        nodes_per_rack=nodes_per_rack,
+        allocation=allocation,
+        topology=topology,
+        without=options.names(without),
+        file=file,
+    )
+    with TerminalProgress() as progress:
+        state = lifecycle.up(folder, shape, progress)
+    if output is Format.json:
+        return print_json(state)
+    count, gpus = len(state["nodes"]), sum(node["gpus"] for node in state["nodes"])
+    took, flag = time.monotonic() - began, f" --name {name}" if name else ""
+    print(f"Cluster {folder.name!r} is ready in {took:.1f} s: {count} simulated node{'s' * (count != 1)}, {gpus} GPUs.")
+    print(f'Try `dryrack{flag} kubectl get nodes`, or `eval "$(dryrack{flag} env)"` for your own tools.')
+    return None
+
+
+@app.command()
+def down(name: options.Name = None) -> None:
+    """Stop a cluster and remove its state."""
+    from dryrack.cluster import lifecycle
+
+    folder = ClusterFolder(name)
+    with TerminalProgress() as progress:
+        existed = lifecycle.down(folder, progress)
+    print(f"Cluster {folder.name!r} is removed." if existed else f"There is no cluster named {folder.name!r}.")
+
+
+@app.command()
+def status(name: options.Name = None, output: options.Output = Format.text) -> None:
+    """Show racks, nodes, GPUs in use and faults."""
+    from dryrack.cluster.control_client import ask
+
+    (print_json if output is Format.json else print_status)(ask(ClusterFolder(name), "status"))
+
+
+@app.command()
+def kubeconfig(name: options.Name = None) -> None:
+    """Print the path of the cluster's kubeconfig."""
+    (folder := ClusterFolder(name)).require_running()
+    print(folder.kubeconfig)
+
+
+@app.command()
+def env(name: options.Name = None) -> None:
+    """Print shell exports that point kubectl, helm and dryrack at the cluster."""
+    (folder := ClusterFolder(name)).require_running()
+    values = {variable: shlex.quote(value) for variable, value in folder.environment().items()}
+    for variable, value in (values | {"PATH": f'{shlex.quote(str(folder.kubectl.parent))}:"$PATH"'}).items():
+        print(f"export {variable}={value}")
+
+
+@app.command(add_help_option=False)
+def kubectl() -> None:
+    """Run the matching kubectl against the cluster."""  # `__main__` gets there first; this lists it in the help
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Command,
+    profile: options.Profile = None,
+    nodes: options.Nodes = None,
+    nodes_per_rack: options.NodesPerRack = None,
+    allocation: options.Allocation = None,
+    topology: options.Topology = None,
+    without: options.Without = None,
+    file: options.File = None,
+) -> None:
+    """Run a command with a throwaway cluster around it, and exit with the command's code."""
+    from dryrack.api import Cluster
+    from dryrack.cli.foreground import require_program, run_in_foreground
+
+    require_program(command[0], also=("kubectl",))
+    with (
+        TerminalProgress() as progress,
+        Cluster(
+            profile=profile,
+            nodes=nodes,
+            nodes_per_rack=nodes_per_rack,
+            allocation=allocation,
+            topology=topology,
+            without=options.names(without),
+            file=file,
+            progress=progress,
+        ) as cluster,
+    ):
+        progress.clear()
+        code = run_in_foreground(command, os.environ | cluster.env())
+    raise typer.Exit(code)
+
+
+@app.command("exec")
+def exec_on_node(node: str, command: Command, name: options.Name = None) -> None:
+    """Run a command as on a node itself, with all its GPUs."""
+    from dryrack.cli.node_terminal import run_on_node
+
+    raise typer.Exit(run_on_node(ClusterFolder(name), node, command))
+
+
+@app.command()
+def fetch() -> None:
+    """Download the control plane now, for offline use later."""
+    from dryrack.cluster.binaries import find_binaries
+
+    with TerminalProgress() as progress:
+        binaries = find_binaries(progress)
+    print_table(("PROGRAM", "PATH"), binaries.items())
+
+
+@app.command()
+def profiles(output: options.Output = Format.text) -> None:
+    """List the built-in hardware."""
+    import msgspec
+
+    from dryrack.hardware.profile import BUILTIN_PROFILES, builtin_profile
+
+    boards = [builtin_profile(name) for name in BUILTIN_PROFILES]
+    if output is Format.json:
+        return print_json({"schema": 1, "profiles": msgspec.to_builtins(boards)})
+    return print_table(
+        ("PROFILE", "PRODUCT", "GPUS", "MEMORY", "DRIVER", "MIG", "NVLINK", "NICS"),
+        (
+            (
+                board.name,
+                board.product,
+                board.gpus_per_node,
+                f"{board.memory.total} MiB",
+                board.driver,
+                "yes" if board.mig else "no",
+                "rack" if board.fabric == "multi-node" else "node" if board.nvlink else "no",
+                f"{board.nics.rate} Gb/s" if board.nics else "no",
+            )
+            for board in boards
+        ),
+    )

@@ -1,0 +1,41 @@
+"""`dryrack status` as text."""
+
+from typing import Any
+
+from dryrack.cli.terminal import print_table
+
+# A larger cluster is shown by rack, or else by pool.
+MAX_ROWS = 40
+Node = dict[str, Any]
+
+
+def print_status(status: dict[str, Any]) -> None:
+    nodes = status["nodes"]
+    print(f"Cluster {status['name']!r} (SIMULATED), Kubernetes {status['kubernetes']} at {status['server']}")
+    print(f"Logs: {status['logs']}")
+    for warning in status["warnings"]:
+        print(f"Warning: {warning}")
+    print()
+    if len(nodes) <= MAX_ROWS:
+        header = ("NODE", "STATUS", "PROFILE", "RACK", "ALLOCATION", "GPUS IN USE")
+        print_table(header, map(_node_row, nodes))
+    else:
+        by = "rack" if len({node["rack"] or node["pool"] for node in nodes}) <= MAX_ROWS else "pool"
+        groups: dict[str, list[Node]] = {}
+        for node in nodes:
+            groups.setdefault(node[by] or node["pool"], []).append(node)
+        print_table((by.upper(), "READY", "PROFILE", "GPUS IN USE"), (_group_row(*group) for group in groups.items()))
+
+
+def _node_row(node: Node) -> tuple[object, ...]:
+    slices = f" ({node['migDevicesInUse']}/{node['migDevices']} MIG devices)" if node["migDevices"] else ""
+    state = "Ready" if node["ready"] else "NotReady"
+    return node["name"], state, node["profile"], node["rack"] or "-", node["allocation"], _usage([node]) + slices
+
+
+def _group_row(name: str, nodes: list[Node]) -> tuple[object, ...]:
+    return name, f"{sum(node['ready'] for node in nodes)}/{len(nodes)}", nodes[0]["profile"], _usage(nodes)
+
+
+def _usage(nodes: list[Node]) -> str:
+    return f"{sum(node['gpusInUse'] for node in nodes)}/{sum(node['gpus'] for node in nodes)}"

@@ -1,0 +1,51 @@
+"""Keeps the set of simulated nodes equal to the cluster's pools."""
+
+import asyncio
+
+import msgspec
+
+from dryrack.config.cluster_file import ClusterSpec
+from dryrack.config.plan import NodePlan, plan_nodes
+from dryrack.errors import StartError
+from dryrack.kube.objects import Key, annotations_of, name_of, uid_of
+from dryrack.node.kubelet import Kubelet
+from dryrack.node.simulated_node import HARDWARE, SimulatedNode, hardware_id
+from dryrack.stack.installation import Stack, declared_labels
+
+
+class Roster:
+    def __init__(self, kubelet: Kubelet, stack: Stack) -> None:
+        self._kubelet, self._stack = kubelet, stack
+        self.plans: dict[str, NodePlan] = {}
+
+    async def converge(self, spec: ClusterSpec) -> None:
+        plans, objects = plan_nodes(spec), self._kubelet.node_objects
+        ours = {name_of(obj): obj for obj in objects if HARDWARE in annotations_of(obj)}
+        if foreign := [name for name in plans if name not in ours and objects.get(Key("", name))]:
+            raise StartError(f"a Node named {foreign[0]} exists, and dryrack did not create it")
+        outdated = [
+            obj
+            for name, obj in ours.items()
+            if name not in plans or annotations_of(obj)[HARDWARE] != hardware_id(plans[name])
+        ]
+        await asyncio.gather(*map(self._kubelet.remove, outdated))
+        await objects.changed.until(lambda: not any(objects.get(Key("", name_of(obj))) for obj in outdated))
+        for name, node in list(self._kubelet.nodes.items()):
+            if not (known := objects.get(node.key)) or uid_of(known) != uid_of(node.obj):  # deleted with kubectl
+                await self._kubelet.stop(name)
+        self.plans = plans
+        await asyncio.gather(*map(self.bring_up, plans.values()))
+
+    async def bring_up(self, plan: NodePlan) -> None:
+        kubelet = self._kubelet
+        running = kubelet.nodes.get(plan.build.name)
+        node = running or SimulatedNode(kubelet.runtime, plan, kubelet.node_objects.get(Key("", plan.build.name)))
+        await node.declare(plan, declared_labels(plan), msgspec.json.decode(msgspec.json.encode(plan.pool.taints)))
+        if running:
+            await asyncio.sleep(0)  # its components wake, and so count as unsettled until they have caught up
+        else:
+            kubelet.start(node)
+            self._stack.attend(node)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self._kubelet.stop, list(self._kubelet.nodes)))

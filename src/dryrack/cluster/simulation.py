@@ -1,0 +1,160 @@
+"""Wires the control plane, the simulated nodes and the stack together, and brings them in line with a spec."""
+
+import asyncio
+import gc
+import socket
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from aiohttp import web
+
+from dryrack.cluster.children import Children, log_tail
+from dryrack.cluster.control_plane import ControlPlane
+from dryrack.cluster.credentials import client_tls, encoded, endpoint_tls
+from dryrack.cluster.folders import ClusterFolder, cache_folder
+from dryrack.cluster.ports import port_of
+from dryrack.cluster.roster import Roster
+from dryrack.concurrency import Tasks
+from dryrack.config.cluster_file import ClusterSpec
+from dryrack.errors import StartError
+from dryrack.kube.client import ApiError, Client, Connection
+from dryrack.kube.events import Recorder
+from dryrack.kube.informer import Informers
+from dryrack.kube.objects import Key, dig, key_of
+from dryrack.kube.resources import CONFIG_MAPS, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
+from dryrack.node.endpoint.server import NodeEndpoint
+from dryrack.node.images import Images
+from dryrack.node.kubelet import Kubelet
+from dryrack.node.runtime import Runtime
+from dryrack.node.sandbox.bubblewrap import Sandboxes
+from dryrack.node.sources import Sources
+from dryrack.stack.addon import Endpoint, StackContext
+from dryrack.stack.installation import Manifests, Stack, scheduler_settings
+
+API_START_SECONDS = 120
+# `up` gives up when what it waits for has not changed for this long.
+STALL_SECONDS = 90
+_LOOK_EVERY = 0.02
+
+
+class Simulation:
+    def __init__(
+        self,
+        folder: ClusterFolder,
+        spec: ClusterSpec,
+        control_plane: ControlPlane,
+        children: Children,
+        bwrap: Path,
+        listener: socket.socket,
+    ) -> None:
+        self.folder, self.spec, self.control_plane, self.children = folder, spec, control_plane, children
+        self._listener, self._tasks, self._cleanup = listener, Tasks(), AsyncExitStack()
+        self._endpoint = Endpoint(f"https://127.0.0.1:{port_of(listener)}", encoded(folder.pki / "endpoint-ca.crt"))
+        self.sandboxes = Sandboxes(bwrap, folder.path / "sandboxes", secrets=[Path.home(), folder.home])
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as cleanup:
+            connection = Connection(self.control_plane.server, client_tls(self.folder))
+            self.client = await cleanup.enter_async_context(Client(connection))
+            cleanup.push_async_callback(self._tasks.close)
+            self._tasks.spawn(self.sandboxes.obstacle())
+            manifests = Manifests(self.spec, self._endpoint)
+            await self._wait_for_api_server(connection)
+            self.control_plane.start_scheduler(scheduler_settings(self.spec, self._endpoint))
+            # The garbage collector looks for new kinds only every 30 s, so ours must be there when it starts.
+            await manifests.install_definitions(self.client)
+            self.control_plane.start_controller_manager()
+            await asyncio.gather(manifests.prune(self.client), self._start_nodes_and_stack(manifests, cleanup))
+            self._cleanup = cleanup.pop_all()
+        gc.freeze()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    async def _wait_for_api_server(self, connection: Connection) -> None:
+        deadline = asyncio.get_running_loop().time() + API_START_SECONDS
+        async with Client(connection, patience=0) as impatient:
+            while True:
+                try:
+                    await impatient.request("GET", "/readyz")
+                    return
+                except ApiError:
+                    if asyncio.get_running_loop().time() > deadline:
+                        tail = log_tail(self.folder.logs / "kube-apiserver.log")
+                        raise StartError(f"kube-apiserver was not ready after {API_START_SECONDS} s:\n{tail}") from None
+                await asyncio.sleep(2 * _LOOK_EVERY)
+
+    async def _start_nodes_and_stack(self, manifests: Manifests, cleanup: AsyncExitStack) -> None:
+        client, self._informers = self.client, Informers(self.client, self._tasks)
+        nodes, pods, config_maps, secrets, services = await self._informers.all_of(
+            NODES, PODS, CONFIG_MAPS, SECRETS, SERVICES
+        )
+        runtime = Runtime(
+            client=client,
+            recorder=Recorder(client),
+            sources=Sources(client, config_maps, secrets),
+            services_in=services.index(lambda service: key_of(service).namespace),
+            images=Images(cache_folder() / "images"),
+            sandboxes=self.sandboxes,
+            folder=self.folder.path / "kubelet",
+            endpoint_port=port_of(self._listener),
+            kubelet_version=msgspec.json.decode(await client.request("GET", "/version"))["gitVersion"],
+        )
+        self._tasks.spawn(runtime.recorder.run())
+        self.kubelet = Kubelet(runtime, nodes, pods)
+        self._context = StackContext(
+            spec=self.spec,
+            client=client,
+            informers=self._informers,
+            recorder=runtime.recorder,
+            kubelet=self.kubelet,
+            tasks=self._tasks,
+        )
+        self.stack = Stack(self._context, manifests.node_selectors())
+        await self.stack.start()
+        self.roster = Roster(self.kubelet, self.stack)
+        cleanup.push_async_callback(self.roster.close)
+        application = web.Application(client_max_size=64 << 20)
+        application.add_routes([*NodeEndpoint(self.kubelet).routes(), *self.stack.routes])
+        runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        cleanup.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, self._listener, ssl_context=endpoint_tls(self.folder)).start()
+
+    async def converge(self, spec: ClusterSpec, report: Callable[[str], None]) -> None:
+        """Returns when a GPU pod can run on every node."""
+        self.spec = self._context.spec = spec
+        self.kubelet.runtime.images.rules = spec.images
+        manifests, config_maps = Manifests(spec, self._endpoint), await self._informers.of(CONFIG_MAPS)
+        report("Installing the GPU stack")
+        await manifests.install(self.client)
+        for wanted in (obj for obj in manifests.objects if obj["kind"] == CONFIG_MAPS.kind):
+            await config_maps.changed.until(
+                lambda: wanted["data"].items() <= dig(config_maps.get(key_of(wanted)), "data", default={}).items()  # noqa: B023
+            )
+        await self.roster.converge(spec)
+        await self._wait_until_settled(report)
+        while not await self.client.find(SERVICE_ACCOUNTS, Key("default", "default")):
+            await asyncio.sleep(_LOOK_EVERY)
+        self.children.restart = True
+
+    async def _wait_until_settled(self, report: Callable[[str], None]) -> None:
+        loop, total = asyncio.get_running_loop(), len(self.kubelet.nodes)
+        waiting, before, deadline = dict.fromkeys(self.kubelet.nodes, ""), None, 0.0
+        while True:
+            nodes = [node for name in waiting if (node := self.kubelet.nodes.get(name))]
+            waiting = {node.name: what for node in nodes if (what := self.stack.unsettled_on(node))}
+            if not waiting and not (self.kubelet.nodes and (controller := self.stack.absent_controller())):
+                return
+            what = next((f"{what} on {name}" for name, what in waiting.items()), None) or controller
+            if (len(waiting), what) != before:
+                before, deadline = (len(waiting), what), loop.time() + STALL_SECONDS
+                report(f"Starting nodes ({total - len(waiting)} of {total} ready)")
+            if loop.time() > deadline:
+                tail = log_tail(self.folder.logs / "supervisor.log")
+                raise StartError(f"still waiting for {what} after {STALL_SECONDS} s:\n{tail}")
+            await asyncio.sleep(_LOOK_EVERY * (1 + len(waiting) / 50))

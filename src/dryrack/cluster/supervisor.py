@@ -1,0 +1,83 @@
+"""The one background process of a cluster. It owns the control plane's processes and runs the simulation."""
+
+import asyncio
+import json
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import uvloop
+from msgspec.structs import replace
+
+from dryrack.cluster.children import Children
+from dryrack.cluster.control_plane import ControlPlane
+from dryrack.cluster.folders import ClusterFolder
+from dryrack.cluster.ports import free_port, listen_on, port_of
+from dryrack.cluster.state import load_state, save_state
+from dryrack.concurrency import cancel, readable
+from dryrack.errors import StartError
+from dryrack.node.sandbox.host_devices import protect_host_devices
+
+
+async def supervise(folder: ClusterFolder, launch: dict[str, Any]) -> None:
+    """`launch` comes from `lifecycle.py`."""
+    children, stop = Children(folder.logs, keep_open=[launch["lock"]]), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    running = asyncio.ensure_future(_run(folder, launch, children))
+    reasons: list[asyncio.Future[Any]] = [running, children.failure, asyncio.ensure_future(stop.wait())]
+    if launch["owner"]:
+        reasons.append(asyncio.ensure_future(readable(launch["owner"])))
+    try:
+        done, _ = await asyncio.wait(reasons, return_when=asyncio.FIRST_COMPLETED)
+        for reason in done:
+            if isinstance(failure := reason.exception() or reason.result(), StartError):
+                folder.failure.write_text(str(failure))
+            elif reason is running:
+                running.result()
+    finally:
+        await cancel(*reasons)
+        await children.close()
+    if launch["owner"] and reasons[-1] in done:
+        from dryrack.node.confined_paths import remove_tree
+
+        remove_tree(folder.path)
+
+
+async def _run(folder: ClusterFolder, launch: dict[str, Any], children: Children) -> None:
+    state = load_state(folder)
+    assert state, "`up` writes it first"
+    endpoint = listen_on()
+    save_state(folder, state := replace(state, api_port=free_port(state.api_port)))
+    binaries = {name: Path(path) for name, path in launch["binaries"].items()}
+    control_plane = ControlPlane(folder, binaries, children, state.spec.feature_gates, state.api_port)
+    control_plane.start_etcd()
+    control_plane.start_api_server(port_of(endpoint))
+
+    # Imported only now, while the API server starts.
+    from dryrack.cluster.control_server import ControlServer
+    from dryrack.cluster.simulation import Simulation
+
+    async with Simulation(folder, state.spec, control_plane, children, binaries["bwrap"], endpoint) as simulation:
+        await ControlServer(simulation).serve(socket.socket(fileno=launch["control"]))
+
+
+def main() -> None:
+    launch = json.loads(sys.argv[1])
+    os.write(launch["lock"], str(os.getpid()).encode())
+    os.umask(0o022)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536),) * 2)
+    protect_host_devices()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    uvloop.run(supervise(ClusterFolder(launch["name"], Path(launch["home"])), launch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+"""Works out the cluster that `up` is asked for, from a file, flags and the cluster's present shape.
+
+Everything that can be refused is refused here, before a process starts or a running cluster is touched.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from dryrack.config.cluster_file import MAX_NODES, Allocation, ClusterSpec, ImageRule, Part, Pool
+from dryrack.config.driver_gates import checked_gates
+from dryrack.config.plan import gpu_layout, plan_nodes
+from dryrack.config.profile_file import resolve_profile
+from dryrack.config.schema import fit
+from dryrack.config.topology import Topology, read_topology
+from dryrack.config.yaml_file import read_yaml
+from dryrack.errors import InputError, choose, unknown
+from dryrack.hardware import mig
+
+LAB = Path(__file__).with_name("lab.yaml")
+DEFAULT_POOL = Pool(profile="h100", nodes=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """The flags of `up`. What is None stays as it is."""
+
+    file: str | Path | dict[str, Any] | None = None
+    profile: str | Path | None = None
+    nodes: int | None = None
+    nodes_per_rack: int | None = None
+    allocation: str | None = None
+    topology: str | Path | None = None
+    without: Sequence[str] | None = None
+
+
+def read_cluster_file(path: Path) -> ClusterSpec:
+    return _resolved(fit(read_yaml(path), ClusterSpec, str(path)), path.parent, str(path))
+
+
+def desired_spec(shape: Shape, current: ClusterSpec | None) -> ClusterSpec:
+    spec = _starting_point(shape, current)
+    if shape.without is not None:
+        with _at("--without"):
+            parts: Any = tuple(choose("part", part, get_args(Part)) for part in shape.without if part.strip())
+        spec = replace(spec, without=parts)
+    if _changes_a_pool(shape):
+        spec = _with_pool_flags(spec, shape)
+    if shape.topology is not None:
+        spec = replace(spec, topology=read_topology(Path(shape.topology)))
+    with _at(str(shape.topology or "the cluster's topology")):
+        _check_topology(spec)
+    _check_pools(spec)
+    return spec
+
+
+def _changes_a_pool(shape: Shape) -> bool:
+    return any(flag is not None for flag in (shape.profile, shape.nodes, shape.nodes_per_rack, shape.allocation))
+
+
+def _starting_point(shape: Shape, current: ClusterSpec | None) -> ClusterSpec:
+    if isinstance(shape.file, dict):
+        return _resolved(fit(shape.file, ClusterSpec, "cluster file"), Path(), "cluster file")
+    if shape.file is not None:
+        return read_cluster_file(Path(shape.file))
+    return current or (ClusterSpec(pools=(DEFAULT_POOL,)) if _changes_a_pool(shape) else read_cluster_file(LAB))
+
+
+def _with_pool_flags(spec: ClusterSpec, shape: Shape) -> ClusterSpec:
+    """`--profile` asks for one pool of that hardware; the other flags amend the pool named worker."""
+    pool = next((pool for pool in spec.pools if pool.name == DEFAULT_POOL.name or len(spec.pools) == 1), None)
+    others, topology = spec.pools, spec.topology
+    if shape.profile is not None:
+        with _at("--profile"):
+            profile = resolve_profile(str(shape.profile), Path())
+        if pool is None or pool.profile != profile or len(spec.pools) > 1:
+            pool, topology = Pool(profile=profile, nodes=(pool or DEFAULT_POOL).nodes), Topology()
+        others = (pool,)
+    if pool is None:
+        raise InputError(f"the flags change the pool {DEFAULT_POOL.name!r}, which this cluster lacks; use -f FILE")
+    changed = pool
+    for flag, key, value in (
+        ("--nodes", "nodes", shape.nodes),
+        ("--nodes-per-rack", "nodesPerRack", shape.nodes_per_rack),
+    ):
+        if value is not None:
+            try:
+                changed = fit(msgspec.to_builtins(changed) | {key: value}, Pool)
+            except InputError as error:
+                raise InputError(str(error).replace(key, flag, 1)) from None
+    if shape.allocation is not None:
+        with _at("--allocation"):
+            changed = replace(changed, allocation=choose("value", shape.allocation, get_args(Allocation)))
+    return replace(
+        spec,
+        pools=tuple(changed if other is pool else other for other in others),
+        topology=Topology() if shape.nodes_per_rack else topology,
+    )
+
+
+def _resolved(spec: ClusterSpec, folder: Path, source: str) -> ClusterSpec:
+    """Inline profile files and make paths absolute, so that the stored spec stands alone."""
+    pools, images = [], []
+    for index, pool in enumerate(spec.pools):
+        with _at(f"{source}: pools[{index}].profile"):
+            profile = resolve_profile(pool.profile, folder) if isinstance(pool.profile, str) else pool.profile
+        with _at(f"{source}: pools[{index}].mig"):
+            pools.append(_with_checked_mig(replace(pool, profile=profile)))
+    for index, rule in enumerate(spec.images):
+        with _at(f"{source}: images[{index}]"):
+            images.append(_with_absolute_path(rule, folder))
+    with _at(f"{source}: driverGates"):
+        spec = replace(spec, pools=tuple(pools), images=tuple(images), driver_gates=checked_gates(spec.driver_gates))
+    with _at(source):
+        _check_pools(spec)
+    with _at(f"{source}: topology"):
+        _check_topology(spec)
+    return spec
+
+
+def _with_checked_mig(pool: Pool) -> Pool:
+    if pool.mig is None or pool.mig.config is None:
+        return pool
+    board, config = pool.board, pool.mig.config
+    if not board.mig:
+        raise InputError(f"{board.product} has no MIG")
+    if isinstance(config, str):
+        config = choose(f"{board.name} layout", config, mig.named_layouts(board))
+    else:
+        config = {choose(f"{board.name} slice", name, mig.mig_profiles(board)): count for name, count in config.items()}
+    pool = replace(pool, mig=replace(pool.mig, config=config))
+    try:
+        mig.place(board, gpu_layout(pool) or ())
+    except mig.LayoutError as error:
+        raise InputError(str(error)) from None
+    return pool
+
+
+def _with_absolute_path(rule: ImageRule, folder: Path) -> ImageRule:
+    for key, wanted, exists in (
+        ("python", "an environment with bin/python", lambda path: (path / "bin/python").exists()),
+        ("rootfs", "a folder", Path.is_dir),
+        ("archive", "a file", Path.is_file),
+    ):
+        if given := getattr(rule, key):
+            path = (folder / Path(given).expanduser()).resolve()
+            if not exists(path):
+                raise InputError(f"{key}: {path} is not {wanted}")
+            return replace(rule, **{key: str(path)})
+    return rule
+
+
+def _check_pools(spec: ClusterSpec) -> None:
+    if not spec.pools:
+        raise InputError("pools: a cluster needs at least one pool")
+    if (total := sum(pool.nodes for pool in spec.pools)) > MAX_NODES:
+        raise InputError(f"pools: {total} nodes in all; the limit is {MAX_NODES}")
+    for index, pool in enumerate(spec.pools):
+        with _at(f"pools[{index}]"):
+            if any(earlier.name == pool.name for earlier in spec.pools[:index]):
+                raise InputError(f"name: {pool.name!r} is used twice")
+            if pool.network and not pool.board.nics:
+                raise InputError(f"rdma: the profile {pool.board.name} has no NICs")
+            if pool.allocation == "dra" and "dra" in spec.without:
+                raise InputError("allocation: dra needs the DRA driver, which `without` removes")
+            if pool.allocation == "dra" and pool.time_slicing:
+                raise InputError("timeSlicing is the device plugin's; under DRA, pods share a GPU by sharing a claim")
+            if len({(taint.key, taint.effect) for taint in pool.taints}) < len(pool.taints):
+                raise InputError("taints: two taints have the same key and effect")
+
+
+def _check_topology(spec: ClusterSpec) -> None:
+    plans = plan_nodes(spec)
+    for node, (rack, _, _) in spec.topology.seats().items():
+        if node not in plans:
+            raise InputError(f"{rack}: {unknown('node', node, plans)}")
+        if (board := plans[node].pool.board).fabric != "multi-node":
+            raise InputError(f"{rack}: {node} cannot join a clique, because {board.name} has no multi-node NVLink")
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

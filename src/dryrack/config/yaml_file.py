@@ -1,0 +1,106 @@
+"""Reads a user's YAML within fixed limits.
+
+Scalars stay text, because only the schema knows whether `1.10` is a number or `no` is a country.
+"""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dryrack.errors import InputError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+class _Loader(yaml.SafeLoader):
+    depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise yaml.MarkedYAMLError(None, None, f"nested deeper than {MAX_DEPTH} levels", self.get_mark())
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+class _Flattener:
+    """Turns nodes into plain values, counting them because aliases multiply."""
+
+    def __init__(self) -> None:
+        self.remaining = MAX_VALUES
+
+    def value(self, node: yaml.Node, depth: int = 0) -> Any:
+        self.remaining -= 1
+        if depth > MAX_DEPTH or self.remaining < 0:
+            problem = f"expands to more than {MAX_VALUES} values or {MAX_DEPTH} levels"
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth + 1)
+        return None if node.tag == _NULL else node.value
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, item in node.value:
+            value = self.value(item, depth)
+            sources = value if isinstance(value, list) else [value]
+            if key.tag == _MERGE and all(isinstance(source, dict) for source in sources):
+                for source in sources:
+                    merged = source | merged
+            elif not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(None, None, "a key must be plain text", key.start_mark)
+            elif key.value in own:
+                raise yaml.MarkedYAMLError(None, None, f"the key {key.value!r} appears twice", key.start_mark)
+            else:
+                own[key.value] = value
+        return merged | own
+
+
+def read_yaml(path: Path) -> Any:
+    """The one document of a YAML or JSON file."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    return parse_yaml(_decode(raw, path), str(path))
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    try:
+        documents = [_Flattener().value(node) for node in yaml.compose_all(_without_stray_tabs(text), _Loader)]
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        problem = "a tab is not allowed here; use spaces" if "'\\t'" in str(error.problem) else error.problem
+        raise InputError(f"{source}: {line}{problem}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{source}: not a text file ({str(error).splitlines()[0]})") from None
+    documents = [document for document in documents if document is not None]
+    if len(documents) != 1:
+        raise InputError(f"{source}: expected one YAML document, found {len(documents) or 'none'}")
+    return documents[0]
+
+
+def _without_stray_tabs(text: str) -> str:
+    """PyYAML refuses tabs where YAML allows them: at the end of a line, and anywhere in JSON."""
+    if text.lstrip().startswith(("{", "[")):
+        return text.replace("\t", " ")
+    return "\n".join(line.rstrip(" \t\r") for line in text.split("\n"))
+
+
+def _decode(raw: bytes, path: Path) -> str:
+    try:
+        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line}: not UTF-8; save the file as UTF-8") from None

@@ -1,0 +1,23 @@
+"""`check-fabric`, as Mokka ships it: each GPU's NVLink fabric identity."""
+
+from dryrack.driver.process import Exit, Process
+
+
+async def main(process: Process) -> int:
+    view = process.surroundings.view()
+    fabric = view.machine.fabric
+    await process.print(f"Discovered {len(view.gpus)} GPU(s)")
+    for visible in view.gpus:
+        if visible.gpu.lost:
+            raise Exit(1, f"handle[{visible.index}]: GPU is lost")
+        title = f"GPU {visible.index} ({visible.gpu.uuid})"
+        if fabric is None:
+            await process.print(f"{title}: fabric NOT SUPPORTED")
+        else:
+            await process.print(
+                title,
+                f"  clusterUuid : {fabric.cluster_uuid}",
+                f"  cliqueId    : {fabric.id}",
+                f"  state       : {'completed (3)' if view.machine.fabric_registered else 'in_progress (2)'}",
+            )
+    return 0 if fabric else 2

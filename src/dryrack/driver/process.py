@@ -1,0 +1,65 @@
+"""What a built-in program gets in place of an operating system."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from dryrack.driver.imex import ImexDaemon
+from dryrack.driver.view import View
+
+Sink = Callable[[bytes], Awaitable[None]]
+
+
+class Surroundings(Protocol):
+    """The container, node or host on which a program runs."""
+
+    @property
+    def hostname(self) -> str: ...
+
+    def view(self) -> View:
+        """The hardware as it is now."""
+
+    def imex(self) -> ImexDaemon | None:
+        """The node's IMEX daemon, if one runs."""
+
+    async def read_file(self, path: str) -> bytes:
+        """Raises OSError as `open` would."""
+
+
+@dataclass(frozen=True)
+class Process:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str
+    stdout: Sink
+    stderr: Sink
+    surroundings: Surroundings
+
+    async def print(self, *lines: str) -> None:
+        await self.stdout(_encoded(lines))
+
+    async def complain(self, *lines: str) -> None:
+        await self.stderr(_encoded(lines))
+
+
+class Exit(Exception):
+    """Ends a program with a message."""
+
+    def __init__(self, code: int, message: str, *, to_stdout: bool = False) -> None:
+        super().__init__(message)
+        self.code, self.to_stdout = code, to_stdout
+
+
+Program = Callable[[Process], Awaitable[int]]
+
+
+async def run_program(program: Program, process: Process) -> int:
+    try:
+        return await program(process)
+    except Exit as end:
+        await (process.print if end.to_stdout else process.complain)(str(end))
+        return end.code
+
+
+def _encoded(lines: Sequence[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")

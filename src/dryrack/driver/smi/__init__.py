@@ -1,0 +1,1 @@
+"""`nvidia-smi`, one file for each form of its output."""

@@ -1,0 +1,95 @@
+"""The short listings: `-L`, `topo -m`, `nvlink -s` and `mig -lgipp`."""
+
+from dryrack.driver.process import Exit
+from dryrack.driver.view import View, VisibleGpu
+from dryrack.hardware.machine import Gpu, Nic
+from dryrack.hardware.mig import mig_profiles
+from dryrack.hardware.profile import Profile
+
+_LEGEND = """
+Legend:
+
+  X    = Self
+  SYS  = Connection traversing PCIe as well as the SMP interconnect between NUMA nodes (e.g., QPI/UPI)
+  NODE = Connection traversing PCIe as well as the interconnect between PCIe Host Bridges within a NUMA node
+  PHB  = Connection traversing PCIe as well as a PCIe Host Bridge (typically the CPU)
+  PXB  = Connection traversing multiple PCIe bridges (without traversing the PCIe Host Bridge)
+  PIX  = Connection traversing at most a single PCIe bridge
+  NV#  = Connection traversing a bonded set of # NVLinks"""
+
+
+def gpus(view: View, chosen: list[VisibleGpu]) -> list[str]:
+    lines = []
+    for visible in chosen:
+        lines.append(_title(view, visible))
+        for index, device in enumerate(visible.slices):
+            lines.append(f"  MIG {device.profile.name:<11} Device {index:>2}: (UUID: {device.uuid})")
+    return lines
+
+
+def nvlinks(view: View, chosen: list[VisibleGpu]) -> list[str]:
+    nvlink = view.profile.nvlink
+    if nvlink is None:
+        return []
+    lines = []
+    for visible in chosen:
+        lines.append(_title(view, visible))
+        down = visible.gpu.links_down
+        if len(down) == nvlink.links:
+            lines.append("NVML: Unable to retrieve NVLink information as all links are inActive")
+            continue
+        lines += [f"\t Link {n}: {'<inactive>' if n in down else f'{nvlink.rate:g} GB/s'}" for n in range(nvlink.links)]
+    return lines
+
+
+def placements(view: View, chosen: list[VisibleGpu]) -> list[str]:
+    lines = []
+    for visible in (visible for visible in chosen if visible.gpu.mig_enabled):
+        for profile in mig_profiles(view.profile).values():
+            starts, word = profile.shape.starts, "Placements" if len(profile.shape.starts) > 1 else "Placement "
+            slots = f"{{{','.join(map(str, starts))}}}:{profile.shape.memory_slices}"
+            lines.append(f"GPU {visible.index:>2} Profile ID {profile.id:>2} {word}: {slots}")
+    if not lines:
+        raise Exit(6, "No MIG-enabled devices found.", to_stdout=True)
+    return lines
+
+
+def topology(view: View, chosen: list[VisibleGpu]) -> list[str]:
+    profile, nics = view.profile, view.machine.nics
+    devices: dict[str, Gpu | Nic] = {f"GPU{visible.index}": visible.gpu for visible in chosen}
+    devices |= {f"NIC{nic.index}": nic for nic in nics}
+    lines = ["\t".join(["", *devices, "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"])]
+    for name, device in devices.items():
+        cells = [name, *(_connection(profile, device, other) for other in devices.values())]
+        if isinstance(device, Gpu):
+            cores = profile.host.cpus // 2
+            memory_node = str(2 + 8 * device.minor) if profile.addressing_mode == "ATS" else "N/A"
+            first = device.numa_node * cores
+            cells += [f"{first}-{first + cores - 1}", str(device.numa_node), "", memory_node]
+        lines.append("\t".join(cells))
+    nic_legend = ["", "NIC Legend:", "", *(f"  NIC{nic.index}: {nic.name}" for nic in nics), ""] if nics else []
+    return [*lines, _LEGEND, *nic_legend]
+
+
+def _connection(profile: Profile, one: Gpu | Nic, other: Gpu | Nic) -> str:
+    if one is other:
+        return " X "
+    if isinstance(one, Gpu) and isinstance(other, Gpu):
+        usable = profile.nvlink and not (one.mig_enabled or other.mig_enabled)
+        if (
+            usable
+            and profile.nvlink
+            and (links := profile.nvlink.links - max(len(one.links_down), len(other.links_down)))
+        ):
+            return f"NV{links}"
+    elif _position(one) == _position(other):
+        return "PXB" if profile.architecture == "Ampere" else "PIX"
+    return "NODE" if one.numa_node == other.numa_node else "SYS"
+
+
+def _position(device: Gpu | Nic) -> int:
+    return device.minor if isinstance(device, Gpu) else device.index
+
+
+def _title(view: View, visible: VisibleGpu) -> str:
+    return f"GPU {visible.index}: {view.profile.product} (UUID: {visible.gpu.uuid})"

@@ -1,0 +1,64 @@
+"""Runs built-in programs for real processes, which reach it through the launcher in `native/tool.c`."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from dryrack.concurrency import Tasks, cancel
+from dryrack.driver.process import Exit, Process, Surroundings, run_program
+from dryrack.driver.tools import TOOLS, installed_tools
+from dryrack.sockets import EXIT, FRAME, STDERR, STDOUT, frame, listen_at
+
+MAX_REQUEST_BYTES = 8 << 20
+
+
+@asynccontextmanager
+async def serving_tools(path: Path, surroundings: Surroundings) -> AsyncIterator[None]:
+    calls = Tasks()
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        calls.spawn(_serve(surroundings, reader, writer))
+
+    server = await asyncio.start_unix_server(accept, sock=listen_at(path))
+    try:
+        yield
+    finally:
+        server.close()
+        await calls.close()
+
+
+async def _serve(surroundings: Surroundings, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def send(channel: int, data: bytes) -> None:
+        if not writer.is_closing():
+            writer.write(frame(channel, data))
+            with suppress(ConnectionError):
+                await writer.drain()
+
+    try:
+        count, size = FRAME.unpack(await reader.readexactly(FRAME.size))
+        if not 0 < count < size <= MAX_REQUEST_BYTES:
+            return
+        cwd, *strings = os.fsdecode(await reader.readexactly(size)).removesuffix("\0").split("\0")
+        env = dict(entry.partition("=")[::2] for entry in strings[count:])
+        process = Process(strings[:count], env, cwd, partial(send, STDOUT), partial(send, STDERR), surroundings)
+        program, hang_up = asyncio.ensure_future(run_program(_dispatch, process)), asyncio.ensure_future(reader.read(1))
+        try:
+            await asyncio.wait((program, hang_up), return_when=asyncio.FIRST_COMPLETED)
+            if program.done() and not writer.is_closing():
+                writer.write(FRAME.pack(EXIT, program.result()))
+        finally:
+            await cancel(program, hang_up)
+    except (asyncio.IncompleteReadError, ConnectionError):
+        pass
+    finally:
+        writer.close()
+
+
+async def _dispatch(process: Process) -> int:
+    name = os.path.basename(process.argv[0]) if process.argv else ""
+    if name not in installed_tools(process.surroundings.view()):
+        raise Exit(127, f"{name}: command not found")
+    return await TOOLS[name].program(process)

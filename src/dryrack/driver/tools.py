@@ -1,0 +1,41 @@
+"""The programs that dryrack implements, by base name."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dryrack.driver import check_fabric, imex_ctl, waiting
+from dryrack.driver.process import Program
+from dryrack.driver.smi import command as smi
+from dryrack.driver.view import View
+
+
+class Tool(NamedTuple):
+    program: Program
+    # Whether a container has it. The driver's tools come with a GPU; the others come with the image.
+    present: Callable[[View], bool] = lambda view: True
+    # False where scripts can use the system's own program.
+    installed: bool = True
+    comes_with_gpu: bool = False
+
+
+def _from_driver(program: Program, present: Callable[[View], bool] = lambda view: True) -> Tool:
+    return Tool(program, lambda view: view.has_driver and present(view), comes_with_gpu=True)
+
+
+def _in_imex_daemon(view: View) -> bool:
+    return "COMPUTE_DOMAIN_UUID" in view.grant.env
+
+
+TOOLS = {
+    "nvidia-smi": _from_driver(smi.main),
+    "check-fabric": _from_driver(check_fabric.main),
+    "nvidia-imex-ctl": _from_driver(imex_ctl.main, lambda view: view.profile.fabric == "multi-node"),
+    "pkill": Tool(imex_ctl.kill_daemon, _in_imex_daemon, installed=False),
+    "killall": Tool(imex_ctl.kill_daemon, _in_imex_daemon, installed=False),
+    "sleep": Tool(waiting.sleep, installed=False),
+    "pause": Tool(waiting.pause, installed=False),
+}
+
+
+def installed_tools(view: View) -> list[str]:
+    return [name for name, tool in TOOLS.items() if tool.installed and tool.present(view)]

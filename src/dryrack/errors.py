@@ -1,0 +1,48 @@
+"""Errors that a user can act on. The command line prints their text and exits with their code."""
+
+from collections.abc import Iterable
+
+MAX_LISTED_CHOICES = 20
+
+
+class DryrackError(Exception):
+    """The base of every error that dryrack raises on purpose."""
+
+    exit_code = 1
+
+
+class InputError(DryrackError):
+    """A flag, file or argument is wrong. Nothing was changed."""
+
+    exit_code = 2
+
+
+class NoClusterError(DryrackError):
+    """The cluster is not running, or cannot be reached."""
+
+    exit_code = 2
+
+
+class StartError(DryrackError):
+    """The download or the cluster's start failed."""
+
+
+def unknown(what: str, given: object, choices: Iterable[str]) -> str:
+    """Word the refusal of a name, with the nearest valid one."""
+    import difflib
+
+    valid = list(choices)
+    by_folded = {choice.lower(): choice for choice in valid}
+    nearest = difflib.get_close_matches(str(given).lower(), by_folded, n=1, cutoff=0.4)
+    guess = f"; did you mean {by_folded[nearest[0]]!r}?" if nearest else "."
+    listed = ", ".join(valid[:MAX_LISTED_CHOICES]) + (", ..." if len(valid) > MAX_LISTED_CHOICES else "")
+    return f"unknown {what} {str(given)[:80]!r}{guess} Valid: {listed or 'none'}"
+
+
+def choose(what: str, given: str, choices: Iterable[str]) -> str:
+    """Return the choice that `given` spells in any letter case."""
+    valid = list(choices)
+    for choice in valid:
+        if choice.lower() == given.strip().lower():
+            return choice
+    raise InputError(unknown(what, given, valid))

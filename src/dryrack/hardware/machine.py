@@ -1,0 +1,162 @@
+"""One node's hardware at one moment. A change makes a new Machine, so readers can compare and keep them."""
+
+import hashlib
+import uuid
+from typing import Literal
+
+from msgspec import Struct
+
+from dryrack.hardware import mig
+from dryrack.hardware.profile import Profile
+
+ZERO_UUID = str(uuid.UUID(int=0))
+LinkLayer = Literal["infiniband", "roce"]
+_GRACE_MODULE_IDS = (2, 1, 4, 3)
+
+
+def stable_uuid(*parts: object) -> str:
+    """The same for the same parts, in every process and release."""
+    return str(uuid.UUID(bytes=hashlib.sha256("/".join(map(str, parts)).encode()).digest()[:16], version=4))
+
+
+class Clique(Struct, frozen=True):
+    """An NVLink partition. The id alone is not unique."""
+
+    cluster_uuid: str
+    id: int
+
+    def __str__(self) -> str:
+        return f"{self.cluster_uuid}.{self.id}"
+
+
+class Build(Struct, frozen=True, kw_only=True):
+    """How a node was put together and cabled."""
+
+    name: str
+    profile: Profile
+    gpu_count: int
+    rack: str | None = None
+    slot: int = 0
+    clique: Clique | None = None
+    link_layer: LinkLayer | None = None
+    hca_prefix: str = "ibp"
+
+    @property
+    def chassis_serial(self) -> str:
+        return f"182{uuid.UUID(stable_uuid(self.rack, 'chassis')).int % 10**10:010d}"
+
+
+class MigDevice(Struct, frozen=True):
+    uuid: str
+    placement: mig.Placement
+
+    @property
+    def profile(self) -> mig.MigProfile:
+        return self.placement.profile
+
+
+class Load(Struct, frozen=True):
+    """What the pods on a GPU claim to use."""
+
+    utilization: int = 0
+    memory: int = 0
+
+
+class Gpu(Struct, frozen=True, kw_only=True):
+    minor: int
+    uuid: str
+    serial: str
+    bus_id: str
+    module_id: int
+    numa_node: int
+    mig_enabled: bool = False
+    slices: tuple[MigDevice, ...] = ()
+    load: Load = Load()
+    lost: bool = False
+    uncorrectable_errors: int = 0
+    speed: float = 1.0  # the share of its clock that throttling leaves
+    links_down: frozenset[int] = frozenset()
+
+    @property
+    def sysfs_bus_id(self) -> str:
+        return self.bus_id[4:].lower()
+
+
+class Nic(Struct, frozen=True, kw_only=True):
+    index: int
+    name: str
+    guid: int
+    numa_node: int
+    rate: float  # Gb/s
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    build: Build
+    gpus: tuple[Gpu, ...]
+    nics: tuple[Nic, ...]
+    fabric_registered: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.build.name
+
+    @property
+    def profile(self) -> Profile:
+        return self.build.profile
+
+    @property
+    def fabric(self) -> Clique | None:
+        """What NVML reports: an NVSwitch board outside a rack has an all-zero UUID."""
+        if self.profile.fabric == "none":
+            return None
+        return self.build.clique or Clique(ZERO_UUID, 0)
+
+    @property
+    def clique(self) -> Clique | None:
+        """The multi-node NVLink partition, if the node has joined one."""
+        return self.build.clique if self.fabric_registered else None
+
+
+def assemble(build: Build, layout: mig.Layout = ()) -> Machine:
+    """A healthy machine, with each GPU partitioned as `layout` says."""
+    layouts = dict(enumerate(layout))
+    gpus = tuple(_gpu(build, minor, layouts.get(minor)) for minor in range(build.gpu_count))
+    model = build.profile.nics
+    nics = tuple(_nic(build, gpu, model.rate) for gpu in gpus) if model and build.link_layer else ()
+    return Machine(build=build, gpus=gpus, nics=nics)
+
+
+def _gpu(build: Build, minor: int, layout: mig.GpuLayout) -> Gpu:
+    profile = build.profile
+    gpu_uuid = f"GPU-{stable_uuid(build.name, profile.name, minor)}"
+    on_grace = profile.fabric == "multi-node"
+    board = minor // 2 if on_grace else minor  # a superchip carries two GPUs
+    return Gpu(
+        minor=minor,
+        uuid=gpu_uuid,
+        serial=f"165{uuid.UUID(stable_uuid(build.name, 'board', board)).int % 10**10:010d}",
+        bus_id=_bus_id(profile, minor),
+        module_id=_GRACE_MODULE_IDS[minor] if on_grace and minor < len(_GRACE_MODULE_IDS) else minor + 1,
+        numa_node=minor * 2 // max(build.gpu_count, profile.gpus_per_node),
+        mig_enabled=layout is not None,
+        slices=tuple(
+            MigDevice(f"MIG-{stable_uuid(gpu_uuid, placement.profile.id, placement.start)}", placement)
+            for placement in mig.place(profile, layout or ())
+        ),
+    )
+
+
+def _bus_id(profile: Profile, minor: int) -> str:
+    known = profile.pci.bus_ids
+    return known[minor].upper() if minor < len(known) else f"00000000:{0xE0 + minor:02X}:00.0"
+
+
+def _nic(build: Build, gpu: Gpu, rate: int) -> Nic:
+    mellanox_prefix = 0xA088C203 << 32
+    return Nic(
+        index=gpu.minor,
+        name=f"{build.hca_prefix}{gpu.minor}",
+        guid=mellanox_prefix | uuid.UUID(stable_uuid(build.name, "nic", gpu.minor)).int & 0xFFFFFFFF,
+        numa_node=gpu.numa_node,
+        rate=rate,
+    )

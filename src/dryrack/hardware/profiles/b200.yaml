@@ -1,0 +1,39 @@
+# The host and the NICs are typical values, and the three largest MIG sizes are estimates.
+name: b200
+product: NVIDIA B200
+architecture: Blackwell
+computeCapability: "10.0"
+multiprocessors: 148
+gpusPerNode: 8
+driver: "580.105.08"
+cuda: "13.0"
+vbios: "97.00.FA.00.09"
+addressingMode: "None"
+idleTemperature: 39
+memory: {total: 183359, reserved: 728, bar1: 262144}
+pci:
+  deviceId: "290110DE"
+  subsystemId: "199910DE"
+  generation: 5
+  busIds:
+    - "00000000:8F:00.0"
+    - "00000000:90:00.0"
+    - "00000000:96:00.0"
+    - "00000000:97:00.0"
+    - "00000000:C4:00.0"
+    - "00000000:C5:00.0"
+    - "00000000:CB:00.0"
+    - "00000000:CC:00.0"
+power: {limit: 1000, minimum: 200, idle: 196}
+clocks: {sm: 1965, idleSm: 120, memory: 3996}
+host: {arch: amd64, cpus: 192, memory: 2Ti, machine: HGX B200}
+nvlink: {version: 5, links: 18, rate: 53.125}
+fabric: single-node
+nics: {part: MT4129, rate: 400}
+mig:
+  - {name: 1g.23gb, id: 19, memory: 20992, multiprocessors: 18, copyEngines: 2, decoders: 1}
+  - {name: 1g.45gb, id: 15, memory: 45312, multiprocessors: 30, copyEngines: 2, decoders: 1}
+  - {name: 2g.45gb, id: 14, memory: 45312, multiprocessors: 36, copyEngines: 4, decoders: 2}
+  - {name: 3g.90gb, id: 9, memory: 91648, multiprocessors: 72, copyEngines: 6, decoders: 3}
+  - {name: 4g.90gb, id: 5, memory: 91648, multiprocessors: 72, copyEngines: 8, decoders: 4}
+  - {name: 7g.180gb, id: 0, memory: 182784, multiprocessors: 148, copyEngines: 16, decoders: 7}

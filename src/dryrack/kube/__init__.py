@@ -1,0 +1,1 @@
+"""A small Kubernetes client: requests, informers and work queues over plain dictionaries."""

@@ -1,0 +1,61 @@
+"""Facts about a pod that several layers derive in the same way."""
+
+from collections import Counter
+from fractions import Fraction
+from typing import Any
+
+from dryrack.kube.objects import Obj, dig, parse_quantity
+
+
+def phase_of(pod: Obj) -> str:
+    phase: str = dig(pod, "status", "phase", default="Pending")
+    return phase
+
+
+def has_ended(pod: Obj) -> bool:
+    return phase_of(pod) in ("Succeeded", "Failed")
+
+
+def node_of(pod: Obj) -> str:
+    node: str = pod["spec"].get("nodeName", "")
+    return node
+
+
+def all_containers(pod: Obj) -> list[Obj]:
+    return [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
+
+
+def is_sidecar(init_container: Obj) -> bool:
+    return init_container.get("restartPolicy") == "Always"
+
+
+def requests_of(spec: Obj) -> dict[str, Fraction]:
+    """What a pod holds while it lives, as the scheduler counts it. Limits fill the gaps of a template."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.get("initContainers") or ():
+        if is_sidecar(container):
+            running += _requests(container)
+        else:
+            peak |= running + _requests(container)
+    for container in spec.get("containers") or ():
+        running += _requests(container)
+    return {name: Fraction(amount) for name, amount in (running | peak).items()}
+
+
+def _requests(container: Obj) -> Counter[str]:
+    given = dig(container, "resources", "limits", default={}) | dig(container, "resources", "requests", default={})
+    amounts: Any = {name: parse_quantity(amount) for name, amount in given.items()}
+    return Counter(amounts)
+
+
+def claim_names(pod: Obj) -> dict[str, str | None]:
+    """The ResourceClaim behind each of a pod's claims; None while it is still to be generated."""
+    generated = {
+        entry["name"]: entry.get("resourceClaimName")
+        for entry in dig(pod, "status", "resourceClaimStatuses", default=())
+    }
+    return {
+        entry["name"]: entry.get("resourceClaimName") or generated.get(entry["name"])
+        for entry in pod["spec"].get("resourceClaims", ())
+    }

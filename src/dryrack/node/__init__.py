@@ -1,0 +1,1 @@
+"""The simulated kubelet: nodes, pods, volumes, the sandbox, logs and exec."""

@@ -1,0 +1,75 @@
+"""The kubelet's own check of a bound pod. It matters for pods that name their node, and so skip the scheduler."""
+
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from dryrack.kube.objects import Obj, dig, labels_of, name_of, parse_quantity
+from dryrack.kube.pods import requests_of
+
+
+class Rejection(NamedTuple):
+    reason: str
+    message: str
+
+
+def placement_rejection(pod: Obj, node: Obj) -> Rejection | None:
+    spec, labels = pod["spec"], labels_of(node)
+    required = dig(
+        spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"
+    )
+    selected = dig(spec, "nodeSelector", default={}).items() <= labels.items()
+    if not selected or (required and not any(_term_matches(term, node) for term in required)):
+        return Rejection(
+            "NodeAffinity", "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector"
+        )
+    for taint in dig(node, "spec", "taints", default=()):
+        if taint["effect"] == "NoExecute" and not any(
+            _tolerates(entry, taint) for entry in spec.get("tolerations", ())
+        ):
+            return Rejection(
+                "TaintToleration", "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate"
+            )
+    return None
+
+
+def resource_rejection(
+    wanted: Mapping[str, Fraction], others: Iterable[Mapping[str, Fraction]], allocatable: Mapping[str, str]
+) -> Rejection | None:
+    """A resource that the node never had is ignored, as a real kubelet does."""
+    others = list(others)
+    for resource in wanted.keys() & allocatable.keys():
+        used, capacity = sum(other.get(resource, 0) for other in others), parse_quantity(allocatable[resource])
+        if wanted[resource] + used > capacity:
+            scale = 1000 if resource == "cpu" else 1
+            requested, in_use, total = (int(amount * scale) for amount in (wanted[resource], used, capacity))
+            figures = f"requested: {requested}, used: {in_use}, capacity: {total}"
+            return Rejection(f"OutOf{resource}", f"Node didn't have enough resource: {resource}, {figures}")
+    return None
+
+
+def demands_of(pod: Obj) -> dict[str, Fraction]:
+    return requests_of(pod["spec"]) | {"pods": Fraction(1)}
+
+
+def _term_matches(term: Obj, node: Obj) -> bool:
+    return all(_holds(rule, labels_of(node)) for rule in term.get("matchExpressions", ())) and all(
+        _holds(rule, {"metadata.name": name_of(node)}) for rule in term.get("matchFields", ())
+    )
+
+
+def _holds(rule: Obj, fields: Mapping[str, str]) -> bool:
+    value, operator, values = fields.get(rule["key"]), rule["operator"], rule.get("values", ())
+    if operator in ("Gt", "Lt"):
+        try:
+            return (int(value or "") - int(values[0])) * (1 if operator == "Gt" else -1) > 0
+        except ValueError:
+            return False
+    present = value is not None if operator in ("Exists", "DoesNotExist") else value in values
+    return present == (operator in ("In", "Exists"))
+
+
+def _tolerates(toleration: Obj, taint: Obj) -> bool:
+    if toleration.get("effect", "") not in ("", taint["effect"]) or toleration.get("key", "") not in ("", taint["key"]):
+        return False
+    return bool(toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))

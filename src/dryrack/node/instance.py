@@ -1,0 +1,164 @@
+"""One life of a container: where its command, its probes, its hooks and `kubectl exec` all run.
+
+It starts as nothing but data. A sandbox appears when the first command needs a real process.
+"""
+
+import asyncio
+import errno
+import posixpath
+import signal
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from dryrack.concurrency import Tasks
+from dryrack.driver.imex import ImexDaemon
+from dryrack.driver.process import Process, Sink, run_program
+from dryrack.driver.view import Grant, View
+from dryrack.node.commands import builtin_call
+from dryrack.node.confined_paths import read_inside
+from dryrack.node.sandbox.bubblewrap import Sandbox
+from dryrack.node.sandbox.control import program_failure
+from dryrack.node.sandbox.filesystem import Blueprint, Mount, home_of, search_path
+from dryrack.node.streams import Command, StartFailure, Streams, discard
+
+if TYPE_CHECKING:
+    from dryrack.node.simulated_node import SimulatedNode
+
+
+class CoroutineCommand:
+    """A command with no process. Any signal ends it."""
+
+    def __init__(self, task: asyncio.Task[int], *, exit_code_on_term: int | None = None) -> None:
+        self._task, self._exit_code_on_term = task, exit_code_on_term
+        self._exit_code = 128 + signal.SIGKILL
+
+    def signal(self, number: int) -> None:
+        graceful = number == signal.SIGTERM and self._exit_code_on_term is not None
+        self._exit_code = (self._exit_code_on_term or 0) if graceful else 128 + number
+        if not self._task.cancelling():
+            self._task.cancel()
+
+    async def wait(self) -> int:
+        await asyncio.wait([self._task])
+        if self._task.cancelled():
+            return self._exit_code
+        return 1 if self._task.exception() else self._task.result()
+
+
+class Instance:
+    def __init__(
+        self,
+        node: "SimulatedNode",
+        blueprint: Blueprint,
+        env: Mapping[str, str],
+        *,
+        log: Sink = discard,
+        prepare_mounts: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.node, self.blueprint, self._log, self._prepare_mounts = node, blueprint, log, prepare_mounts
+        defaults = {
+            "PATH": search_path(blueprint.image),
+            "HOSTNAME": blueprint.hostname,
+            "HOME": home_of(blueprint.uid),
+        }
+        self.env = {**blueprint.image.env, **defaults, **env, **blueprint.view.grant.env}
+        self.main: Command | None = None
+        self._tasks = Tasks()
+        self._sandbox: Sandbox | None = None
+        self._opening = asyncio.Lock()
+        self._closed = False
+
+    @property
+    def hostname(self) -> str:
+        return self.blueprint.hostname
+
+    @property
+    def grant(self) -> Grant:
+        return self.blueprint.view.grant
+
+    @property
+    def has_sandbox(self) -> bool:
+        return self._sandbox is not None
+
+    def view(self) -> View:
+        return View(self.node.machine, self.grant)
+
+    def imex(self) -> ImexDaemon | None:
+        return self.node.imex
+
+    def mount_holding(self, path: str) -> Mount | None:
+        holding = [mount for mount in self.blueprint.mounts if f"{path}/".startswith(mount.target.rstrip("/") + "/")]
+        return max(holding, key=lambda mount: len(mount.target), default=None)
+
+    async def read_file(self, path: str) -> bytes:
+        path = posixpath.normpath(posixpath.join(self.blueprint.workdir, path))
+        if self._sandbox:
+            return read_inside(self._sandbox.root, path)
+        if not (mount := self.mount_holding(path)):
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
+        if self._prepare_mounts:
+            await self._prepare_mounts()
+        return read_inside(mount.root, f"{mount.subpath}/{path.removeprefix(mount.target.rstrip('/'))}")
+
+    def run_coroutine(self, work: Coroutine[Any, Any, int], *, exit_code_on_term: int | None = None) -> Command:
+        return CoroutineCommand(self._tasks.spawn(work), exit_code_on_term=exit_code_on_term)
+
+    async def start(self, argv: Sequence[str], streams: Streams, *, at_least: float = 0) -> Command:
+        """Run a command. A built-in one that succeeds takes `at_least` that many seconds."""
+        if self._closed or not argv:
+            raise StartFailure("the container is not running" if argv else "no command was given")
+        env = self.env | ({"TERM": "xterm"} if streams.terminal and "TERM" not in self.env else {})
+        call = builtin_call(argv)
+        if call and call.tool.present(self.view()):
+            stdout, stderr = (_cooked(streams.stdout),) * 2 if streams.terminal else (streams.stdout, streams.stderr)
+            process = Process(call.argv, env | call.env, self.blueprint.workdir, stdout, stderr, self)
+            return self.run_coroutine(_stretched(run_program(call.tool.program, process), at_least))
+        if call and call.tool.comes_with_gpu and not call.through_shell:
+            raise StartFailure(
+                f"{program_failure(argv[0], errno.ENOENT)} (it comes with a GPU, and this container has none)"
+            )
+        try:
+            return await (await self._open_sandbox()).spawn(argv, env, self.blueprint.workdir, streams)
+        except StartFailure as failure:
+            if str(failure).startswith("exec:") and not self.blueprint.image.rootfs:
+                hint = "dryrack pulls no image and uses the host's programs; map the image under `images:`"
+                raise StartFailure(f"{failure} ({hint})") from None
+            raise
+
+    async def _open_sandbox(self) -> Sandbox:
+        async with self._opening:
+            if self._closed:
+                raise StartFailure("the container is not running")
+            if self._sandbox is None:
+                if self._prepare_mounts:
+                    await self._prepare_mounts()
+                blueprint = replace(self.blueprint, view=self.view())
+                self._sandbox = await self.node.runtime.sandboxes.open(blueprint, self, self._log, self._terminate)
+            return self._sandbox
+
+    def _terminate(self) -> None:
+        if self.main:
+            self.main.signal(signal.SIGTERM)
+
+    async def close(self) -> None:
+        """End everything that still runs here."""
+        self._closed = True
+        await self._tasks.close()
+        async with self._opening:
+            if self._sandbox:
+                await self._sandbox.close()
+
+
+async def _stretched(run: Awaitable[int], seconds: float) -> int:
+    loop = asyncio.get_running_loop()
+    end = loop.time() + seconds
+    code = await run
+    if code == 0 and seconds:
+        await asyncio.sleep(end - loop.time())
+    return code
+
+
+def _cooked(sink: Sink) -> Sink:
+    """What a terminal does to line ends."""
+    return lambda data: sink(data.replace(b"\n", b"\r\n"))

@@ -1,0 +1,34 @@
+"""What all simulated nodes of a cluster share."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dryrack.kube.client import Client
+from dryrack.kube.events import Recorder
+from dryrack.kube.objects import Obj
+from dryrack.node.addresses import Addresses
+from dryrack.node.components import STACK_IMAGE_PREFIX, Component
+from dryrack.node.images import Images
+from dryrack.node.sandbox.bubblewrap import Sandboxes
+from dryrack.node.sources import Sources
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    client: Client
+    recorder: Recorder
+    sources: Sources
+    services_in: Callable[[Hashable], list[Obj]]
+    images: Images
+    sandboxes: Sandboxes
+    folder: Path
+    endpoint_port: int
+    kubelet_version: str
+    components: dict[str, Component] = field(default_factory=dict)  # by command
+    addresses: Addresses = field(default_factory=Addresses)
+
+    def component_for(self, container: Obj) -> Component | None:
+        if not container["image"].startswith(STACK_IMAGE_PREFIX):
+            return None
+        return self.components.get(container.get("command", [""])[0])

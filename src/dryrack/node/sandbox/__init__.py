@@ -1,0 +1,1 @@
+"""Real processes, confined by bubblewrap."""

@@ -1,0 +1,89 @@
+"""What each part of the stack consists of, and what it is given to work with."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from dryrack.concurrency import Signal, Tasks, forever
+from dryrack.config.cluster_file import ClusterSpec
+from dryrack.kube.client import Client
+from dryrack.kube.events import Recorder
+from dryrack.kube.informer import Informers
+from dryrack.kube.objects import Obj
+from dryrack.node.components import Component, ComponentRun
+from dryrack.node.kubelet import Kubelet
+
+
+@dataclass(kw_only=True)
+class StackContext:
+    spec: ClusterSpec
+    client: Client
+    informers: Informers
+    recorder: Recorder
+    kubelet: Kubelet
+    tasks: Tasks
+
+    @property
+    def has_pods(self) -> bool:
+        return "stack-pods" not in self.spec.without
+
+
+class Presence:
+    """A controller works only while a pod of its Deployment runs."""
+
+    def __init__(self, context: StackContext) -> None:
+        self._always = not context.has_pods
+        self._runs: list[ComponentRun] = []
+        self._changed = Signal()
+
+    @property
+    def is_up(self) -> bool:
+        return self._always or bool(self._runs)
+
+    async def component(self, run: ComponentRun) -> None:
+        self._runs.append(run)
+        self._changed.notify()
+        run.log(f"Starting {run.name}, simulated by dryrack")
+        try:
+            await forever()
+        finally:
+            self._runs.remove(run)
+
+    async def wait(self) -> None:
+        await self._changed.until(lambda: self.is_up)
+
+    def log(self, message: str, *, error: bool = False) -> None:
+        if self._runs:
+            self._runs[0].log(message, error=error)
+
+
+@dataclass(frozen=True)
+class Running:
+    """A part of the stack once it is started. Containers are matched to components by their command."""
+
+    on_nodes: Mapping[str, Component] = field(default_factory=dict)  # those that follow their node's changes
+    others: Mapping[str, Component] = field(default_factory=dict)
+    controllers: Mapping[str, Presence] = field(default_factory=dict)
+    routes: Sequence[web.RouteDef] = ()
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where the API server reaches this process."""
+
+    url: str
+    ca_bundle: str
+
+
+@dataclass(frozen=True)
+class Addon:
+    part: str | None  # its name under `without`
+    manifests: Callable[[ClusterSpec, Endpoint], list[Obj]]
+    start: Callable[[StackContext], Awaitable[Running]]
+    scheduler: Callable[[Endpoint], Obj] = lambda endpoint: {}  # what it adds to kube-scheduler's configuration
+
+
+async def idle(run: ComponentRun) -> None:
+    run.log(f"{run.name} is simulated by dryrack, and has nothing to do")
+    await forever()

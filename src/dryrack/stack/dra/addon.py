@@ -1,0 +1,46 @@
+"""Puts the DRA driver together."""
+
+from functools import partial
+from pathlib import Path
+
+from dryrack.config import driver_gates
+from dryrack.config.cluster_file import ClusterSpec
+from dryrack.kube.objects import Obj
+from dryrack.kube.resources import CLAIM_TEMPLATES, DAEMON_SETS, SLICES
+from dryrack.stack.addon import Addon, Endpoint, Running, StackContext
+from dryrack.stack.dra.cliques import CliqueWriter
+from dryrack.stack.dra.controller import DomainController
+from dryrack.stack.dra.daemon import run_daemon
+from dryrack.stack.dra.domain_plugin import run_domain_plugin
+from dryrack.stack.dra.domains import Domains
+from dryrack.stack.dra.gpu_plugin import run_gpu_plugin
+from dryrack.stack.workloads import stack_manifests
+
+
+def _manifests(spec: ClusterSpec, endpoint: Endpoint) -> list[Obj]:
+    return stack_manifests(Path(__file__).with_name("manifests.yaml"))
+
+
+async def _start(context: StackContext) -> Running:
+    gates = driver_gates.DEFAULTS | context.spec.driver_gates
+    slices, templates, daemon_sets = await context.informers.all_of(SLICES, CLAIM_TEMPLATES, DAEMON_SETS)
+    domains = await Domains.start(context, gates)
+    if gates["ComputeDomainCliques"]:
+        CliqueWriter(context, domains)
+
+    def republish(old: Obj | None, new: Obj | None) -> None:
+        if old and not new and (node := context.kubelet.nodes.get(old["spec"].get("nodeName"))):
+            node.changed.notify()
+
+    slices.subscribe(republish)
+    return Running(
+        on_nodes={
+            "gpu-kubelet-plugin": partial(run_gpu_plugin, slices, gates),
+            "compute-domain-kubelet-plugin": partial(run_domain_plugin, slices, domains),
+        },
+        others={"compute-domain-daemon": partial(run_daemon, domains)},
+        controllers={"compute-domain-controller": DomainController(context, domains, templates, daemon_sets).presence},
+    )
+
+
+DRA_DRIVER = Addon("dra", _manifests, _start)

@@ -1,0 +1,55 @@
+"""Keeps each ComputeDomainClique equal to its daemon pods.
+
+Real daemons each edit the object and race for it. One writer for all gives the same content in fewer writes.
+"""
+
+from dryrack.kube.objects import Obj, labels_of, owner_reference
+from dryrack.kube.resources import CLIQUES, PODS
+from dryrack.kube.workqueue import WorkQueue
+from dryrack.stack.addon import StackContext
+from dryrack.stack.dra.domains import Domains, daemon_domain
+from dryrack.stack.dra.membership import (
+    CLIQUE_LABEL,
+    DOMAIN_LABEL,
+    NAMESPACE,
+    as_daemons,
+    clique_members,
+    domain_of,
+    joined_daemons,
+    members,
+)
+
+
+class CliqueWriter:
+    def __init__(self, context: StackContext, domains: Domains) -> None:
+        self._client, self._domains = context.client, domains
+        queue = WorkQueue(self._reconcile, context.tasks, workers=64)
+        queue.follow(domains.pods, daemon_domain)
+        queue.follow(domains.cliques, domain_of)
+
+    async def _reconcile(self, uid: str) -> None:
+        daemons = joined_daemons(self._domains.daemons_of(uid))
+        existing = {labels_of(clique).get(CLIQUE_LABEL, ""): clique for clique in self._domains.cliques_of(uid)}
+        for clique_id in (daemons.keys() | existing.keys()) - {""}:
+            pods, current = daemons.get(clique_id, []), existing.get(clique_id)
+            wanted = _manifest(uid, clique_id, pods, members(clique_id, pods, clique_members(current)))
+            if current is None:
+                await self._client.create(wanted)
+            elif not pods:
+                await self._client.delete(CLIQUES, current)
+            elif current.get("daemons") != wanted["daemons"]:
+                await self._client.patch_unchanged(CLIQUES, current, wanted)
+
+
+def _manifest(uid: str, clique_id: str, pods: list[Obj], entries: list[Obj]) -> Obj:
+    return {
+        "apiVersion": CLIQUES.api_version,
+        "kind": CLIQUES.kind,
+        "metadata": {
+            "name": f"{uid}.{clique_id}",
+            "namespace": NAMESPACE,
+            "labels": {DOMAIN_LABEL: uid, CLIQUE_LABEL: clique_id},
+            "ownerReferences": [owner_reference(PODS, pod, controller=False) for pod in pods],
+        },
+        "daemons": as_daemons(entries),
+    }
