@@ -52,6 +52,8 @@ class Children:
             if os.getppid() != parent:
                 os._exit(1)
 
+        for stale in cwd.glob("*:0"):  # the sockets of a killed etcd would block the next
+            stale.unlink()
         path = self._logs / f"{name}.log"
         path.open(mode).close()
         try:

@@ -87,6 +87,8 @@ class ControlPlane:
             "enable-priority-and-fairness": "false",
             "profiling": "false",
         }
+        if "=true" in self._gates.get("feature-gates", ""):
+            flags["runtime-config"] = "api/all=true"  # the scheduler waits for ever if a gate's alpha API is missing
         self._start("kube-apiserver", flags | self._gates, folder.path)
 
     def start_controller_manager(self) -> None:

@@ -28,6 +28,7 @@ from dryrack.kube.resources import CONFIG_MAPS, NODES, PODS, SECRETS, SERVICE_AC
 from dryrack.node.endpoint.server import NodeEndpoint
 from dryrack.node.images import Images
 from dryrack.node.kubelet import Kubelet
+from dryrack.node.logins import Logins
 from dryrack.node.runtime import Runtime
 from dryrack.node.sandbox.bubblewrap import Sandboxes
 from dryrack.node.sources import Sources
@@ -93,11 +94,13 @@ class Simulation:
         nodes, pods, config_maps, secrets, services = await self._informers.all_of(
             NODES, PODS, CONFIG_MAPS, SECRETS, SERVICES
         )
+        services_in = services.index(lambda service: key_of(service).namespace)
         runtime = Runtime(
             client=client,
             recorder=Recorder(client),
             sources=Sources(client, config_maps, secrets),
-            services_in=services.index(lambda service: key_of(service).namespace),
+            services_in=services_in,
+            logins=Logins(services_in, services.changed),
             images=Images(cache_folder() / "images"),
             sandboxes=self.sandboxes,
             folder=self.folder.path / "kubelet",
@@ -155,6 +158,8 @@ class Simulation:
                 before, deadline = (len(waiting), what), loop.time() + STALL_SECONDS
                 report(f"Starting nodes ({total - len(waiting)} of {total} ready)")
             if loop.time() > deadline:
-                tail = log_tail(self.folder.logs / "supervisor.log")
+                tail = "\n".join(
+                    f"{path.stem}:\n{log_tail(path, 4)}" for path in sorted(self.folder.logs.glob("*.log"))
+                )
                 raise StartError(f"still waiting for {what} after {STALL_SECONDS} s:\n{tail}")
             await asyncio.sleep(_LOOK_EVERY * (1 + len(waiting) / 50))

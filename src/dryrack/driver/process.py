@@ -16,6 +16,21 @@ class Surroundings(Protocol):
     @property
     def hostname(self) -> str: ...
 
+    @property
+    def address(self) -> str: ...
+
+    @property
+    def image(self) -> str: ...
+
+    @property
+    def shm_bytes(self) -> float: ...
+
+    @property
+    def is_running(self) -> bool: ...
+
+    async def disturbed(self) -> None:
+        """Returns when the hardware may have changed, or the container ended."""
+
     def view(self) -> View:
         """The hardware as it is now."""
 
@@ -24,6 +39,15 @@ class Surroundings(Protocol):
 
     async def read_file(self, path: str) -> bytes:
         """Raises OSError as `open` would."""
+
+    async def write_file(self, path: str, text: str) -> None: ...
+
+    def accept_logins(self, is_open: bool) -> None: ...
+
+    async def reach(self, host: str) -> "Surroundings | None":
+        """What ssh to that name would land in."""
+
+    async def execute(self, argv: Sequence[str], env: Mapping[str, str], stdout: Sink, stderr: Sink) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -34,6 +58,7 @@ class Process:
     stdout: Sink
     stderr: Sink
     surroundings: Surroundings
+    run_for: float = 0  # how long the pod's annotation wants it to take
 
     async def print(self, *lines: str) -> None:
         await self.stdout(_encoded(lines))

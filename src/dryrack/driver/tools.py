@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dryrack.driver import check_fabric, imex_ctl, waiting
+from dryrack.driver import check_fabric, imex_ctl, infiniband, mpirun, waiting
+from dryrack.driver.nccl import perf
 from dryrack.driver.process import Program
 from dryrack.driver.smi import command as smi
 from dryrack.driver.view import View
@@ -16,6 +17,7 @@ class Tool(NamedTuple):
     # False where scripts can use the system's own program.
     installed: bool = True
     comes_with_gpu: bool = False
+    folders: tuple[str, ...] = ("/usr/bin",)
 
 
 def _from_driver(program: Program, present: Callable[[View], bool] = lambda view: True) -> Tool:
@@ -30,6 +32,11 @@ TOOLS = {
     "nvidia-smi": _from_driver(smi.main),
     "check-fabric": _from_driver(check_fabric.main),
     "nvidia-imex-ctl": _from_driver(imex_ctl.main, lambda view: view.profile.fabric == "multi-node"),
+    "ibstat": Tool(infiniband.ibstat),
+    "ibv_devinfo": Tool(infiniband.ibv_devinfo),
+    "sshd": Tool(mpirun.sshd, folders=("/usr/sbin",)),
+    **dict.fromkeys(("mpirun", "mpiexec"), Tool(mpirun.mpirun, folders=("/usr/bin", "/usr/local/mpi/bin"))),
+    **dict.fromkeys(perf.PROGRAMS, Tool(perf.main, folders=("/usr/local/bin",))),
     "pkill": Tool(imex_ctl.kill_daemon, _in_imex_daemon, installed=False),
     "killall": Tool(imex_ctl.kill_daemon, _in_imex_daemon, installed=False),
     "sleep": Tool(waiting.sleep, installed=False),

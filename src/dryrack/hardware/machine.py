@@ -88,6 +88,7 @@ class Nic(Struct, frozen=True, kw_only=True):
     guid: int
     numa_node: int
     rate: float  # Gb/s
+    is_up: bool = True
 
 
 class Machine(Struct, frozen=True, kw_only=True):
@@ -95,6 +96,9 @@ class Machine(Struct, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...]
     nics: tuple[Nic, ...]
     fabric_registered: bool = True
+    gpudirect: bool = True
+    corrupts: bool = False
+    hangs: bool = False
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from dryrack.kube.objects import Obj, annotations_of, dig, key_of, parse_duratio
 from dryrack.node.commands import command_line
 from dryrack.node.components import ComponentRun, run_component
 from dryrack.node.environment import expand, resolve_environment, service_variables
-from dryrack.node.instance import Instance
+from dryrack.node.instance import Instance, Occupant
 from dryrack.node.sandbox.filesystem import Blueprint, Mount
 from dryrack.node.sources import MissingSource
 from dryrack.node.streams import Command, Streams
@@ -77,7 +77,7 @@ async def prepare(container: "Container") -> Prepared:
     )
     command, args = ([expand(word, env) for word in spec.get(field, ())] for field in ("command", "args"))
     instance = Instance(
-        node, blueprint, env, log=container.write_log, prepare_mounts=partial(worker.volumes.materialise, mounts)
+        node, blueprint, env, occupant=Occupant(pod, worker.ip, spec["image"]), log=container.write_log, prepare_mounts=partial(worker.volumes.materialise, mounts)
     )
     return Prepared(
         instance,

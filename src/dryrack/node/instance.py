@@ -9,21 +9,26 @@ import posixpath
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dryrack.concurrency import Tasks
 from dryrack.driver.imex import ImexDaemon
 from dryrack.driver.process import Process, Sink, run_program
 from dryrack.driver.view import Grant, View
 from dryrack.node.commands import builtin_call
-from dryrack.node.confined_paths import read_inside
+from dryrack.node.confined_paths import read_inside, write_inside
+from dryrack.node.downward import HOST_IP
+from dryrack.kube.objects import Obj
 from dryrack.node.sandbox.bubblewrap import Sandbox
 from dryrack.node.sandbox.control import program_failure
-from dryrack.node.sandbox.filesystem import Blueprint, Mount, home_of, search_path
+from dryrack.node.sandbox.filesystem import DEFAULT_SHM_BYTES, Blueprint, Mount, home_of, search_path
 from dryrack.node.streams import Command, StartFailure, Streams, discard
 
 if TYPE_CHECKING:
     from dryrack.node.simulated_node import SimulatedNode
+
+_CANNOT_RUN, _NOT_FOUND = 126, 127
 
 
 class CoroutineCommand:
@@ -46,6 +51,12 @@ class CoroutineCommand:
         return 1 if self._task.exception() else self._task.result()
 
 
+class Occupant(NamedTuple):
+    pod: Obj
+    address: str
+    image: str
+
+
 class Instance:
     def __init__(
         self,
@@ -53,6 +64,7 @@ class Instance:
         blueprint: Blueprint,
         env: Mapping[str, str],
         *,
+        occupant: Occupant | None = None,
         log: Sink = discard,
         prepare_mounts: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
@@ -63,11 +75,12 @@ class Instance:
             "HOME": home_of(blueprint.uid),
         }
         self.env = {**blueprint.image.env, **defaults, **env, **blueprint.view.grant.env}
+        self._pod, self.address, self.image = occupant or Occupant({}, HOST_IP, "")
         self.main: Command | None = None
         self._tasks = Tasks()
         self._sandbox: Sandbox | None = None
         self._opening = asyncio.Lock()
-        self._closed = False
+        self._closed = self._ever_accepted_logins = False
 
     @property
     def hostname(self) -> str:
@@ -91,28 +104,74 @@ class Instance:
         holding = [mount for mount in self.blueprint.mounts if f"{path}/".startswith(mount.target.rstrip("/") + "/")]
         return max(holding, key=lambda mount: len(mount.target), default=None)
 
+    @property
+    def shm_bytes(self) -> float:
+        return mount.size if (mount := self.mount_holding("/dev/shm")) else DEFAULT_SHM_BYTES
+
+    @property
+    def is_running(self) -> bool:
+        return not self._closed
+
+    async def disturbed(self) -> None:
+        await self.node.changed.wait()
+
     async def read_file(self, path: str) -> bytes:
+        return read_inside(*await self._locate(path, writing=False))
+
+    async def write_file(self, path: str, text: str) -> None:
+        write_inside(*await self._locate(path, writing=True), text)
+
+    async def _locate(self, path: str, *, writing: bool) -> tuple[Path, str]:
+        """Without a sandbox there are no files but those of volumes."""
         path = posixpath.normpath(posixpath.join(self.blueprint.workdir, path))
         if self._sandbox:
-            return read_inside(self._sandbox.root, path)
-        if not (mount := self.mount_holding(path)):
+            return self._sandbox.root, path
+        if not (mount := self.mount_holding(path)) or (writing and mount.read_only):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
         if self._prepare_mounts:
             await self._prepare_mounts()
-        return read_inside(mount.root, f"{mount.subpath}/{path.removeprefix(mount.target.rstrip('/'))}")
+        return mount.root, f"{mount.subpath}/{path.removeprefix(mount.target.rstrip('/'))}"
+
+    def accept_logins(self, is_open: bool) -> None:
+        self._ever_accepted_logins |= is_open
+        if self._pod and self._ever_accepted_logins:
+            self.node.runtime.logins.set_open(self, self._pod, is_open)
+
+    async def reach(self, host: str) -> "Instance | None":
+        if host.partition(".")[0] in ("localhost", self.hostname) or host in (HOST_IP, self.address):
+            return self
+        return await self.node.runtime.logins.reach(host, self._pod) if self._pod else None
+
+    async def execute(self, argv: Sequence[str], env: Mapping[str, str], stdout: Sink, stderr: Sink) -> int:
+        return await self.run_as_a_shell_would(argv, Streams(stdout, stderr), env)
+
+    async def run_as_a_shell_would(self, argv: Sequence[str], streams: Streams, env: Mapping[str, str]) -> int:
+        try:
+            return await self.run(argv, streams, env)
+        except StartFailure as failure:
+            await streams.stderr(f"{self.hostname}: {failure}\n".encode())
+            return _NOT_FOUND if "not found" in str(failure) or "no such file" in str(failure) else _CANNOT_RUN
+
+    async def run(self, argv: Sequence[str], streams: Streams, env: Mapping[str, str] | None = None) -> int:
+        """Run a command beside the main one. If the caller goes away, it gets SIGHUP."""
+        command = await self.start(argv, streams, extra_env=env)
+        try:
+            return await command.wait()
+        finally:
+            command.signal(signal.SIGHUP)
 
     def run_coroutine(self, work: Coroutine[Any, Any, int], *, exit_code_on_term: int | None = None) -> Command:
         return CoroutineCommand(self._tasks.spawn(work), exit_code_on_term=exit_code_on_term)
 
-    async def start(self, argv: Sequence[str], streams: Streams, *, at_least: float = 0) -> Command:
+    async def start(self, argv: Sequence[str], streams: Streams, *, at_least: float = 0, extra_env: Mapping[str, str] | None = None) -> Command:
         """Run a command. A built-in one that succeeds takes `at_least` that many seconds."""
         if self._closed or not argv:
             raise StartFailure("the container is not running" if argv else "no command was given")
-        env = self.env | ({"TERM": "xterm"} if streams.terminal and "TERM" not in self.env else {})
+        env = {**({"TERM": "xterm"} if streams.terminal else {}), **self.env, **(extra_env or {})}
         call = builtin_call(argv)
         if call and call.tool.present(self.view()):
             stdout, stderr = (_cooked(streams.stdout),) * 2 if streams.terminal else (streams.stdout, streams.stderr)
-            process = Process(call.argv, env | call.env, self.blueprint.workdir, stdout, stderr, self)
+            process = Process(call.argv, env | call.env, self.blueprint.workdir, stdout, stderr, self, at_least)
             return self.run_coroutine(_stretched(run_program(call.tool.program, process), at_least))
         if call and call.tool.comes_with_gpu and not call.through_shell:
             raise StartFailure(
@@ -144,6 +203,9 @@ class Instance:
     async def close(self) -> None:
         """End everything that still runs here."""
         self._closed = True
+        if self._ever_accepted_logins:
+            self.node.changed.notify()  # a job that has ranks here notices
+        self.accept_logins(False)
         await self._tasks.close()
         async with self._opening:
             if self._sandbox:

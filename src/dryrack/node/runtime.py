@@ -10,6 +10,7 @@ from dryrack.kube.objects import Obj
 from dryrack.node.addresses import Addresses
 from dryrack.node.components import STACK_IMAGE_PREFIX, Component
 from dryrack.node.images import Images
+from dryrack.node.logins import Logins
 from dryrack.node.sandbox.bubblewrap import Sandboxes
 from dryrack.node.sources import Sources
 
@@ -20,6 +21,7 @@ class Runtime:
     recorder: Recorder
     sources: Sources
     services_in: Callable[[Hashable], list[Obj]]
+    logins: Logins
     images: Images
     sandboxes: Sandboxes
     folder: Path

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from dryrack.concurrency import Signal
 from dryrack.kube.client import ApiError
-from dryrack.kube.objects import Key, Obj, dig, key_of, name_of, uid_of
+from dryrack.kube.objects import Key, Obj, dig, key_of, name_of, parse_quantity, uid_of
 from dryrack.kube.resources import SERVICE_ACCOUNTS
 from dryrack.node.downward import field_value, resource_value
 from dryrack.node.environment import expand
@@ -67,8 +68,8 @@ class PodVolumes:
             )
             return Mount(folder, subpath, target, read_only or claim.get("readOnly", False))
         read_only = read_only or _kind(volume) in _PROJECTED
-        in_memory = dig(volume, "emptyDir", "medium") == "Memory"
-        return Mount(worker.folder / "volumes" / entry["name"], subpath, target, read_only, in_memory=in_memory)
+        limit = dig(volume, "emptyDir", "sizeLimit")
+        return Mount(worker.folder / "volumes" / entry["name"], subpath, target, read_only, size=float(parse_quantity(limit)) if limit else math.inf)
 
     async def materialise(self, mounts: list[Mount]) -> None:
         for mount in mounts:

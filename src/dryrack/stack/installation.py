@@ -119,7 +119,7 @@ class Stack:
             self._on_nodes |= running.on_nodes
             self._controllers |= running.controllers
             self.routes += running.routes
-            components |= {**running.on_nodes, **running.others}
+            components |= {**(running.on_nodes if self._context.has_pods else {}), **running.others}
         components |= {name: presence.component for name, presence in self._controllers.items()}
 
     def attend(self, node: SimulatedNode) -> None:

@@ -78,18 +78,10 @@ class NodeEndpoint:
 
     async def _exec(self, request: web.Request) -> web.StreamResponse:
         _, instance = self._running(request)
-        return await _upgrade(request, partial(execute, instance, request.query.getall("command", [])))
+        return await _upgrade(request, partial(instance.run, request.query.getall("command", [])))
 
     async def _attach(self, request: web.Request) -> web.StreamResponse:
         return await _upgrade(request, partial(_attach, self._running(request)[0]))
-
-
-async def execute(instance: Instance, argv: Sequence[str], streams: Streams) -> int:
-    command = await instance.start(argv, streams)
-    try:
-        return await command.wait()
-    finally:
-        command.signal(signal.SIGHUP)
 
 
 async def _attach(container: Container, client: Streams) -> int:

@@ -3,6 +3,7 @@
 The root is private and in memory. Of the host it has only /usr and a few harmless files of /etc, read-only.
 """
 
+import math
 import os
 import posixpath
 import stat
@@ -23,6 +24,7 @@ PRIVATE = "/.dryrack"
 INIT = f"{PRIVATE}/init"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 DEFAULT_SHM_BYTES = 64 << 20
+_NCCL_TESTS_FOLDERS = ("/opt/nccl_tests/build", "/opt/nccl-tests/build")  # where the usual images have them
 _LINKS_INTO_USR = ("bin", "sbin", "lib", "lib32", "lib64")
 _HOST_ETC = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "os-release", "services", "protocols"),
@@ -37,7 +39,7 @@ class Mount:
     target: str
     read_only: bool = False
     create: Literal["folder", "file"] = "folder"
-    in_memory: bool = False
+    size: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -113,9 +115,10 @@ class Filesystem:
             self._in_layer(f"/etc/{name}").write_text(content)
         installed = installed_tools(blueprint.view)
         for name, tool in TOOLS.items():
-            if name in installed:
-                self._in_layer(f"/usr/bin/{name}").symlink_to(f"{PRIVATE}/tool")
-            elif tool.installed and overlay and os.path.lexists(f"/usr/bin/{name}"):
+            for folder in tool.folders if overlay or blueprint.image.rootfs else ("/usr/bin",):
+                if name in installed:
+                    self._in_layer(f"{folder}/{name}").symlink_to(f"{PRIVATE}/tool")
+            if name not in installed and tool.installed and overlay and os.path.lexists(f"/usr/bin/{name}"):
                 os.mknod(self._in_layer(f"/usr/bin/{name}"), stat.S_IFCHR, 0)  # a whiteout hides the host's own
         # Without root the host's folders are not ours, even in an overlay, unless the layer has them too.
         for path in (
@@ -145,6 +148,8 @@ class Filesystem:
             yield from ("--perms", "0644", "--file", self._keep(os.open(file, os.O_RDONLY)), f"/etc/{file.name}")
         for name in (*_HOST_ETC, *(path.name for path in Path("/etc").glob("python3*"))):
             yield from ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")
+        for folder in _NCCL_TESTS_FOLDERS:
+            yield from ("--symlink", "/usr/local/bin" if overlay else "/usr/local/sbin", folder)
         yield from ("--dir", "/run", "--dir", "/var/log", "--dir", "/var/run", "--perms", "1777", "--dir", "/var/tmp")
 
     def _python(self) -> Iterator[object]:

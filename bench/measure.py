@@ -1,0 +1,47 @@
+"""What the benchmarks share."""
+
+import http.client
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+
+class Result(NamedTuple):
+    what: str
+    value: float
+    unit: str
+    bar: float | None = None
+    note: str = ""
+
+    @property
+    def is_met(self) -> bool:
+        return self.bar is None or self.value <= self.bar
+
+    def __str__(self) -> str:
+        verdict = "" if self.bar is None else f"{'ok' if self.is_met else 'MISSED'} (bar {self.bar:g})"
+        return f"{self.what:<58}{self.value:>9.2f} {self.unit:<4} {verdict:<18}{self.note}".rstrip()
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def median_seconds(work: Callable[[], object], repeats: int) -> float:
+    return statistics.median(seconds(work) for _ in range(repeats))
+
+
+@contextmanager
+def watching(space: Any, path: str) -> Iterator[Iterator[tuple[float, dict[str, Any]]]]:
+    """Objects as they change, each with the time at which it arrived."""
+    connection = http.client.HTTPSConnection(space.address, context=space.tls, timeout=120)
+    try:
+        connection.request("GET", f"{path}?watch=1")
+        response = connection.getresponse()
+        yield ((time.perf_counter(), json.loads(line)["object"]) for line in response)
+    finally:
+        connection.close()

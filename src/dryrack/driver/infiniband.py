@@ -1,0 +1,87 @@
+"""`ibstat` and `ibv_devinfo`."""
+
+from dryrack.driver.process import Exit, Process
+from dryrack.hardware.machine import Machine, Nic
+
+_FIRMWARE = "28.43.1014"
+
+
+async def ibstat(process: Process) -> int:
+    """It reads sysfs, which lists the node's adapters whether or not the container was given them."""
+    machine, arguments = process.surroundings.view().machine, process.argv[1:]
+    wanted = next((word for word in arguments if not word.startswith("-")), None)
+    nics = [nic for nic in machine.nics if wanted in (None, nic.name)]
+    if wanted and not nics:
+        raise Exit(255, f"ibpanic: [1] main: stat of IB device '{wanted}' failed: No such file or directory")
+    for nic in nics:
+        await process.print(*([nic.name] if {"-l", "--list_of_cas"} & set(arguments) else _status(machine, nic)))
+    return 0
+
+
+async def ibv_devinfo(process: Process) -> int:
+    """It opens /dev/infiniband, so it needs the RDMA resource."""
+    view, arguments = process.surroundings.view(), list(process.argv[1:])
+    if not view.nics:
+        raise Exit(255, "No IB devices found")
+    wanted = next((name for flag, name in zip(arguments, arguments[1:], strict=False) if flag in ("-d", "--ib-dev")), None)
+    if not (nics := [nic for nic in view.nics if wanted in (None, nic.name)]):
+        raise Exit(255, f"IB device '{wanted}' wasn't found")
+    if {"-l", "--list"} & set(arguments):
+        await process.print(f"{len(nics)} HCA{'s' * (len(nics) > 1)} found:", *(f"\t{nic.name}" for nic in nics), "")
+        return 0
+    for nic in nics:
+        await process.print(*_details(view.machine, nic), "")
+    return 0
+
+
+def _link_layer(machine: Machine) -> str:
+    return "Ethernet" if machine.build.link_layer == "roce" else "InfiniBand"
+
+
+def _part(machine: Machine) -> str:
+    return machine.profile.nics.part if machine.profile.nics else ""
+
+
+def _lid(machine: Machine, nic: Nic) -> int:
+    return 2 + nic.guid % 40000 if nic.is_up and machine.build.link_layer == "infiniband" else 0
+
+
+def _status(machine: Machine, nic: Nic) -> list[str]:
+    return [
+        f"CA '{nic.name}'",
+        f"\tCA type: {_part(machine)}",
+        "\tNumber of ports: 1",
+        f"\tFirmware version: {_FIRMWARE}",
+        "\tHardware version: 0",
+        f"\tNode GUID: 0x{nic.guid:016x}",
+        f"\tSystem image GUID: 0x{nic.guid:016x}",
+        "\tPort 1:",
+        f"\t\tState: {'Active' if nic.is_up else 'Down'}",
+        f"\t\tPhysical state: {'LinkUp' if nic.is_up else 'Polling'}",
+        f"\t\tRate: {nic.rate if nic.is_up else 10:g}",
+        f"\t\tBase lid: {_lid(machine, nic)}",
+        "\t\tLMC: 0",
+        f"\t\tSM lid: {min(1, _lid(machine, nic))}",
+        f"\t\tPort GUID: 0x{nic.guid:016x}",
+        f"\t\tLink layer: {_link_layer(machine)}",
+    ]
+
+
+def _details(machine: Machine, nic: Nic) -> list[str]:
+    guid = nic.guid.to_bytes(8).hex(":", 2)
+    return [
+        f"hca_id:\t{nic.name}",
+        "\ttransport:\t\t\tInfiniBand (0)",
+        f"\tfw_ver:\t\t\t\t{_FIRMWARE}",
+        f"\tnode_guid:\t\t\t{guid}",
+        f"\tsys_image_guid:\t\t\t{guid}",
+        "\tvendor_id:\t\t\t0x02c9",
+        f"\tvendor_part_id:\t\t\t{_part(machine).removeprefix('MT')}",
+        "\tphys_port_cnt:\t\t\t1",
+        "\t\tport:\t1",
+        f"\t\t\tstate:\t\t\t{'PORT_ACTIVE (4)' if nic.is_up else 'PORT_DOWN (1)'}",
+        "\t\t\tmax_mtu:\t\t4096 (5)",
+        "\t\t\tactive_mtu:\t\t4096 (5)",
+        f"\t\t\tport_lid:\t\t{_lid(machine, nic)}",
+        f"\t\t\tlink_layer:\t\t{_link_layer(machine)}",
+    ]

@@ -1,0 +1,1 @@
+"""nccl-tests, and the part of NCCL that picks a path."""

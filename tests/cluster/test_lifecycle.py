@@ -1,0 +1,201 @@
+import functools
+import http.server
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from harness import (
+    DRYRACK,
+    EXAMPLES,
+    Space,
+    assert_clean_log,
+    cli,
+    container,
+    eventually,
+    is_alive,
+    obj,
+    pod,
+    shell,
+    state_of,
+)
+
+from dryrack import Cluster, NoClusterError
+from dryrack.cluster.binaries import find_binaries
+from dryrack.cluster.folders import ClusterFolder
+from dryrack.cluster.progress import Progress
+from dryrack.kube.objects import name_of, uid_of
+from dryrack.kube.resources import CONFIG_MAPS, CRDS, DAEMON_SETS, NODES, SLICES
+
+SMALL = ("--profile", "t4", "--nodes", "1")
+
+
+@pytest.fixture
+def name():
+    yield (name := f"test-{secrets.token_hex(3)}")
+    Cluster(name).down()
+
+
+def descendants(pid):
+    children = [
+        int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
+    ]
+    return [pid, *(one for child in children for one in descendants(child))]
+
+
+def test_up_resizes_and_replaces_nodes_and_keeps_users_edits():
+    with Cluster(profile="t4", nodes=2) as cluster, Space(cluster, "t") as space:
+        kept = uid_of(space.start(pod("kept", container("sleep", "infinity", gpus=1), on="worker-0")))
+        space.start(pod("lost", container("sleep", "infinity"), on="worker-1"))
+        space.label("worker-0", {"mine": "yes"})
+        cluster.up(nodes=3)
+        assert space.counts("worker-2") == (4, 4)
+        cluster.up(
+            file={
+                "pools": [{"profile": "t4", "labels": {"team": "a"}, "taints": [{"key": "k", "effect": "NoSchedule"}]}]
+            }
+        )
+        assert [name_of(node) for node in space.list(NODES, "")] == ["worker-0"]
+        assert uid_of(space.get("kept")) == kept and not space.get("lost")
+        assert space.labels("worker-0").items() >= {"mine": "yes", "team": "a"}.items()
+        assert space.node("worker-0")["spec"]["taints"] == [{"key": "k", "effect": "NoSchedule"}]
+        cluster.up(profile="h200")
+        assert space.labels("worker-0")["nvidia.com/gpu.product"] == "NVIDIA-H200" and space.counts("worker-0") == (
+            8,
+            8,
+        )
+        cluster.kubectl("delete", "node", "worker-0")
+        cluster.up()
+        assert space.counts("worker-0") == (8, 8)
+        assert_clean_log(cluster)
+
+
+@pytest.mark.sandbox
+def test_kill_9_leaves_no_process_and_up_resumes(tmp_path, monkeypatch):
+    monkeypatch.setenv("DRYRACK_HOME", str(tmp_path.joinpath(*["a deep, odd: folder"] * 12)))
+    with Cluster(profile="h100", nodes=1) as cluster, Space(cluster, "t") as space:
+        space.create(obj("v1", "ConfigMap", "mine", data={"a": "b"}))
+        space.start(pod("first", container("sleep", "infinity", gpus=1)))
+        space.start(pod("again", shell("nvidia-smi -L; sleep 1000; true", gpus=1), restartPolicy="Always"))
+        space.output(pod("done", container("echo", "bye")))
+        gpu, kubeconfig = eventually(lambda: space.logs("again")), cluster.kubeconfig.read_text()
+        processes = descendants(cluster.status()["processes"]["supervisor"])
+        assert len(processes) >= 8
+
+        os.kill(processes[0], signal.SIGKILL)
+        eventually(lambda: not any(map(is_alive, processes)))
+        with pytest.raises(NoClusterError, match="stopped"):
+            cluster.status()
+        cluster.up()
+
+        assert cluster.kubeconfig.read_text() == kubeconfig and space.get("mine", CONFIG_MAPS)["data"] == {"a": "b"}
+        space.wait("again", lambda found: found["status"]["containerStatuses"][0]["restartCount"] == 1)
+        assert eventually(lambda: space.logs("again")) == gpu and space.logs("done") == "bye\n"
+        assert state_of(space.ended("first"))["message"] == "The node restarted"
+        assert_clean_log(cluster)
+
+
+def test_a_control_plane_process_that_dies_alone_comes_back():
+    with Cluster(profile="t4", nodes=1) as cluster, Space(cluster, "t") as space:
+        space.start(pod("kept", container("sleep", "infinity", gpus=1)))
+        for program in ("etcd", "kube-apiserver"):
+            os.kill(cluster.status()["processes"][program], signal.SIGKILL)
+        eventually(lambda: cluster.kubectl("get", "--raw", "/readyz", check=False).stdout == "ok")
+        assert space.output(pod("new", container("nvidia-smi", "-L", gpus=1))) != space.exec("kept", "nvidia-smi", "-L")
+
+
+def test_two_ups_of_one_name_take_turns(name, gpu_cluster):
+    racers = [
+        subprocess.Popen([DRYRACK, "up", "--name", name, *SMALL, "-o", "json"], stdout=subprocess.PIPE)
+        for _ in range(2)
+    ]
+    first, second = (json.loads(racer.communicate()[0]) for racer in racers)
+    assert first["processes"] == second["processes"] and first["server"] != gpu_cluster.status()["server"]
+    assert cli("down", "--name", name).returncode == 0
+    assert not any(map(is_alive, first["processes"].values())) and not ClusterFolder(name).path.exists()
+    assert cli("status", "--name", name).returncode == 2
+
+
+def test_leaving_parts_out_removes_them_from_a_running_cluster():
+    with Cluster(profile="gb200", nodes=1) as cluster:
+        cluster.up(without=["dra", "stack-pods"])
+        with Space(cluster, "t") as space:
+            eventually(lambda: not space.list(DAEMON_SETS, "") and not space.list(namespace=""))
+            assert not space.list(SLICES, "") and not space.get("computedomains.resource.nvidia.com", CRDS, "")
+            assert "GB200" in space.output(pod("p", container("nvidia-smi", "-L", gpus=1)))
+            space.label("worker-0", {"nvidia.com/mig.config": "all-3g.93gb"})
+            eventually(lambda: space.counts("worker-0") == (8, 8))
+        assert_clean_log(cluster)
+
+
+def test_a_failed_up_shows_the_log_and_leaves_nothing(name, tmp_path):
+    (tmp_path / "kube-scheduler").write_text(
+        f"#!/bin/sh\necho $PPID > {tmp_path}/parent; echo 'the real cause'; exit 3\n"
+    )
+    (tmp_path / "kube-scheduler").chmod(0o755)
+    result = cli("up", "--name", name, *SMALL, env={"DRYRACK_BINARIES": str(tmp_path)})
+    assert result.returncode == 1 and "kube-scheduler exited with code 3:\n  the real cause" in result.stderr
+    assert not is_alive(int((tmp_path / "parent").read_text())) and not ClusterFolder(name).path.exists()
+
+
+def test_an_interrupted_up_leaves_nothing(name):
+    folder = ClusterFolder(name)
+    with subprocess.Popen([DRYRACK, "up", "--name", name, *SMALL], stderr=subprocess.PIPE, text=True) as starting:
+        eventually(folder.kubeconfig.exists)
+        processes = descendants(int(folder.running_lock.read_text()))
+        starting.send_signal(signal.SIGINT)
+        assert "Traceback" not in starting.stderr.read()
+    assert not any(map(is_alive, processes)) and not folder.path.exists()
+
+
+def test_a_failed_download_leaves_no_cache(tmp_path):
+    (mirror := tmp_path / "mirror/noarch").mkdir(parents=True)
+    pins = {"kubernetes-server": "1.34.3", "kubernetes-client": "1.34.3", "etcd": "3.4.16", "bubblewrap": "0.11.1"}
+    packages = {
+        f"{n}-{v}-0.tar.bz2": {"name": n, "version": v, "build": "0", "build_number": 0, "depends": []}
+        for n, v in pins.items()
+    }
+    (mirror / "repodata.json").write_text(json.dumps({"packages": packages}))
+    for file in packages:
+        (mirror / file).write_bytes(b"BZh9 cut short")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=mirror.parent)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        result = cli(
+            "fetch",
+            env={"DRYRACK_CACHE": str(tmp_path / "cache"), "DRYRACK_CHANNEL": f"http://127.0.0.1:{server.server_port}"},
+        )
+        server.shutdown()
+    assert result.returncode == 1 and "failed to fetch" in result.stderr and "Traceback" not in result.stderr
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["download.lock"]
+
+
+def test_a_throwaway_cluster_goes_even_if_its_owner_is_killed():
+    script = "import dryrack, json; print(json.dumps(dryrack.Cluster(nodes=1).up().status()), flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        status = json.loads(owner.stdout.readline())
+        owner.kill()
+    eventually(lambda: not any(map(is_alive, status["processes"].values())))
+    assert not ClusterFolder(status["name"]).path.exists()
+
+
+@pytest.mark.sandbox
+def test_without_user_namespaces_up_warns_and_only_built_ins_run():
+    script = f"""
+        kubectl apply -f {EXAMPLES}/gpu-pod.yaml; kubectl run real --image=x --restart=Never --command -- true
+        kubectl wait pod/hello-gpu --for=jsonpath={{.status.phase}}=Succeeded
+        kubectl wait pod/real --for=jsonpath={{.status.phase}}=Failed
+        kubectl logs hello-gpu; kubectl get pod real -o jsonpath={{..message}}
+    """
+    forbid = [find_binaries(Progress())["bwrap"], "--dev-bind", "/", "/", "--unshare-user", "--disable-userns"]
+    result = subprocess.run(
+        [*forbid, DRYRACK, "run", *SMALL, "--", "sh", "-ec", script], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert "Only built-in pods can run" in result.stderr and "user.max_user_namespaces" in result.stderr
+    assert "Tesla T4" in result.stdout and "this command needs a real process, but the sandbox is not" in result.stdout

@@ -1,0 +1,42 @@
+import os
+import secrets
+import tempfile
+
+import pytest
+from harness import Space, assert_clean_log
+from hypothesis import settings
+
+from dryrack import Cluster
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home():
+    with tempfile.TemporaryDirectory(prefix="dryrack-tests-") as home, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRYRACK_HOME", os.path.join(home, "state"))
+        patch.delenv("DRYRACK_NAME", raising=False)
+        yield
+
+
+@pytest.fixture
+def lab(gpu_cluster):
+    """A namespace of the shared lab. Its pods are gone, and their GPUs free, before the next test."""
+    with Space(gpu_cluster, f"test-{secrets.token_hex(3)}") as space:
+        yield space
+    assert_clean_log(gpu_cluster)
+
+
+@pytest.fixture(scope="module")
+def own_cluster(request):
+    """For a module that reshapes its cluster: one made from the module's CLUSTER."""
+    with Cluster(file=request.module.CLUSTER) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def own(own_cluster):
+    with Space(own_cluster, f"test-{secrets.token_hex(3)}") as space:
+        yield space
+    assert_clean_log(own_cluster)
