@@ -3,6 +3,7 @@
 import statistics
 from typing import NamedTuple
 
+from bench.measure import Result
 from dryrack.hardware import fabric
 from dryrack.hardware.machine import Build, assemble
 from dryrack.hardware.profile import builtin_profile
@@ -34,9 +35,13 @@ class Run(NamedTuple):
         board = builtin_profile(self.profile)
         machine = assemble(Build(name="n", profile=board, gpu_count=board.gpus_per_node, link_layer="infiniband"))
         network = self.path.rpartition("+")[2] if self.path.rpartition("+")[2] in fabric.NETWORKS else "infiniband"
-        uplinks = [fabric.TCP_RATE] if network == "tcp" else [fabric.nic_rate(nic, gpudirect=True) for nic in machine.nics]
+        uplinks = (
+            [fabric.TCP_RATE] if network == "tcp" else [fabric.nic_rate(nic, gpudirect=True) for nic in machine.nics]
+        )
         link = fabric.gpu_link(board, machine.gpus[0])
-        island = fabric.Island(board.gpus_per_node * self.nodes_a_clique, *link, tuple(uplinks[: self.nics]) * self.nodes_a_clique)
+        island = fabric.Island(
+            board.gpus_per_node * self.nodes_a_clique, *link, tuple(uplinks[: self.nics]) * self.nodes_a_clique
+        )
         layout = fabric.Layout((island,) * (self.nodes // self.nodes_a_clique), fabric.NETWORKS[network])
         seconds = fabric.estimate(self.collective, size, layout, self.algorithms).seconds
         return size / seconds / 1e9 * fabric.bus_factor(self.collective, layout.ranks)
@@ -70,23 +75,47 @@ RUNS = (
     _run("b200", 1, "nvlink", AR, 8, _B200, "Bekman", is_bar=True),
     _run("b200", 1, "nvlink", AR, 8, "682.2", "Bekman", is_bar=True, algorithms=RING),
     _run("gb200", 1, "nvlink", AR, 8, _GB200, "Azure", is_bar=True, algorithms=RING),
-    _run("gb200", 18, "mnnvl", AR, 8, "586.06 681.17 757.78 839.16 834.57", "CoreWeave", is_bar=True, nodes_a_clique=18),
-    _run("gb200", 36, "mnnvl+infiniband", AR, 8, "493.94 596.10 680.30 743.09 793.06", "CoreWeave", is_bar=True, nodes_a_clique=18),
+    _run(
+        "gb200", 18, "mnnvl", AR, 8, "586.06 681.17 757.78 839.16 834.57", "CoreWeave", is_bar=True, nodes_a_clique=18
+    ),
+    _run(
+        "gb200",
+        36,
+        "mnnvl+infiniband",
+        AR,
+        8,
+        "493.94 596.10 680.30 743.09 793.06",
+        "CoreWeave",
+        is_bar=True,
+        nodes_a_clique=18,
+    ),
     _run("a100-40", 2, "roce", AR, 8, "189.60", "Oracle"),
     _run("a100-80", 2, "efa", AR, 2, "78.33", "AWS", nics=2),
     _run("a100-40", 2, "efa", AR, 2, "77.35", "SkyPilot", nics=2),
     _run("a100-40", 2, "tcp", AR, 2, "4.13", "SkyPilot"),
     _run("h100", 2, "efa", AR, 16, "487.09", "AWS"),
     *(_run("h100", 2, "efa", op, 16, value, "NVCRE") for op, value in ((AR, "487.87"), (AG, "338.57"), (A2A, "79.11"))),
-    *(_run("h100", 2, "tcpxo", op, 16, value, "NVCRE", nics=4) for op, value in ((AR, "337.09"), (AG, "189.27"), (A2A, "40.16"))),
+    *(
+        _run("h100", 2, "tcpxo", op, 16, value, "NVCRE", nics=4)
+        for op, value in ((AR, "337.09"), (AG, "189.27"), (A2A, "40.16"))
+    ),
     _run("h100", 2, "tcp", AR, 16, "4", "AICR"),
     _run("h200", 2, "tcp", AR, 8, "3.76", "SkyPilot"),
     _run("h200", 16, "efa", AR, 16, "369.86", "AWS"),
     _run("h100", 12, "infiniband", AR, 8, "386.56", "CoreWeave"),
     _run("b200", 4, "efa", AR, 8, "380.39", "Bekman"),
-    *(_run("gb200", 2, "mnnvl", op, 16, v, "NVCRE", nodes_a_clique=2) for op, v in ((AR, "838.07"), (AG, "680.18"), (A2A, "683.82"))),
-    *(_run("gb200", 4, "mnnvl", op, 16, v, "NVCRE", nodes_a_clique=4) for op, v in ((AR, "882.51"), (AG, "609.28"), (A2A, "568.66"))),
-    *(_run("gb200", 4, "efa", op, 16, value, "NVCRE") for op, value in ((AR, "191.40"), (AG, "191.26"), (A2A, "58.15"))),
+    *(
+        _run("gb200", 2, "mnnvl", op, 16, v, "NVCRE", nodes_a_clique=2)
+        for op, v in ((AR, "838.07"), (AG, "680.18"), (A2A, "683.82"))
+    ),
+    *(
+        _run("gb200", 4, "mnnvl", op, 16, v, "NVCRE", nodes_a_clique=4)
+        for op, v in ((AR, "882.51"), (AG, "609.28"), (A2A, "568.66"))
+    ),
+    *(
+        _run("gb200", 4, "efa", op, 16, value, "NVCRE")
+        for op, value in ((AR, "191.40"), (AG, "191.26"), (A2A, "58.15"))
+    ),
     _run("gb200", 360, "mnnvl+infiniband", AR, 8, "381.48", "CoreWeave", nodes_a_clique=18),
 )
 
@@ -95,12 +124,29 @@ def summary() -> tuple[float, float, float]:
     """Over the runs that are bars: the median and worst error at the largest size, and the median over the sweeps."""
     bars = [run.errors() for run in RUNS if run.is_bar]
     largest = [abs(errors[-1]) for errors in bars]
-    return statistics.median(largest), max(largest), statistics.median(abs(e) for errors in bars if errors[1:] for e in errors)
+    return (
+        statistics.median(largest),
+        max(largest),
+        statistics.median(abs(e) for errors in bars if errors[1:] for e in errors),
+    )
 
 
 def table() -> str:
-    lines = ["| Nodes and path | Collective | GiB | Published | Modelled | Error | Source |", "|---|---|--:|--:|--:|--:|---|"]
+    lines = [
+        "| Nodes and path | Collective | GiB | Published | Modelled | Error | Source |",
+        "|---|---|--:|--:|--:|--:|---|",
+    ]
     for run in RUNS:
         figures = f"{run.sweep[-1]:g} | {run.modelled(run.size):.1f} | {run.errors()[-1]:+.1f}%"
-        lines.append(f"| {run.title}{' *' * run.is_bar} | {run.collective} | {run.size // GIB} | {figures} | {run.source} |")
+        lines.append(
+            f"| {run.title}{' *' * run.is_bar} | {run.collective} | {run.size // GIB} | {figures} | {run.source} |"
+        )
     return "\n".join(lines)
+
+
+def run():
+    print(table())
+    median, worst, sweeps = summary()
+    yield Result("NCCL model, median error at 8 GiB", median, "%", 5)
+    yield Result("NCCL model, worst error at 8 GiB", worst, "%", 15)
+    yield Result("NCCL model, median error over the sweeps", sweeps, "%", 20)

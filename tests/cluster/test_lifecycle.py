@@ -123,10 +123,15 @@ def test_two_ups_of_one_name_take_turns(name, gpu_cluster):
 
 def test_leaving_parts_out_removes_them_from_a_running_cluster():
     with Cluster(profile="gb200", nodes=1) as cluster:
-        cluster.up(without=["dra", "stack-pods"])
+        cluster.up(without=["dra", "volcano", "mpi-operator", "stack-pods"])
         with Space(cluster, "t") as space:
             eventually(lambda: not space.list(DAEMON_SETS, "") and not space.list(namespace=""))
-            assert not space.list(SLICES, "") and not space.get("computedomains.resource.nvidia.com", CRDS, "")
+            assert not space.list(SLICES, "")
+            eventually(lambda: not [one for one in space.list(CRDS, "") if one["spec"]["group"] != "dryrack.dev"])
+            assert (
+                space.create(pod("theirs", container(), schedulerName="volcano"))["spec"]["containers"][0]["resources"]
+                == {}
+            )
             assert "GB200" in space.output(pod("p", container("nvidia-smi", "-L", gpus=1)))
             space.label("worker-0", {"nvidia.com/mig.config": "all-3g.93gb"})
             eventually(lambda: space.counts("worker-0") == (8, 8))

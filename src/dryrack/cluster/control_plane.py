@@ -89,7 +89,9 @@ class ControlPlane:
         }
         if "=true" in self._gates.get("feature-gates", ""):
             flags["runtime-config"] = "api/all=true"  # the scheduler waits for ever if a gate's alpha API is missing
-        self._start("kube-apiserver", flags | self._gates, folder.path)
+        # With WatchList, a watch that gives no resourceVersion waits for a progress report that etcd 3.4 never sends.
+        gates = ",".join(filter(None, ("WatchList=false", self._gates.get("feature-gates"))))
+        self._start("kube-apiserver", flags | {"feature-gates": gates}, folder.path)
 
     def start_controller_manager(self) -> None:
         flags = {

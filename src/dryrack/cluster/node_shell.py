@@ -7,8 +7,7 @@ from dryrack.node.images import HOST_IMAGE
 from dryrack.node.instance import Instance
 from dryrack.node.sandbox.filesystem import Blueprint, Mount
 from dryrack.node.simulated_node import SimulatedNode
-from dryrack.node.streams import StartFailure, Streams
-
+from dryrack.node.streams import Streams
 
 
 async def run_on_node(node: SimulatedNode, argv: Sequence[str], streams: Streams) -> int:

@@ -53,21 +53,27 @@ class Simulation:
     ) -> None:
         self.folder, self.spec, self.control_plane, self.children = folder, spec, control_plane, children
         self._listener, self._tasks, self._cleanup = listener, Tasks(), AsyncExitStack()
-        self._endpoint = Endpoint(f"https://127.0.0.1:{port_of(listener)}", encoded(folder.pki / "endpoint-ca.crt"))
+        self._endpoint = Endpoint(
+            f"https://127.0.0.1:{port_of(listener)}",
+            encoded(folder.pki / "endpoint-ca.crt"),
+            folder.pki / "endpoint-client.crt",
+            folder.pki / "endpoint-client.key",
+        )
         self.sandboxes = Sandboxes(bwrap, folder.path / "sandboxes", secrets=[Path.home(), folder.home])
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as cleanup:
             connection = Connection(self.control_plane.server, client_tls(self.folder))
-            self.client = await cleanup.enter_async_context(Client(connection))
+            self.client = await cleanup.enter_async_context(Client(connection, is_ours=True))
             cleanup.push_async_callback(self._tasks.close)
             self._tasks.spawn(self.sandboxes.obstacle())
             manifests = Manifests(self.spec, self._endpoint)
-            await self._wait_for_api_server(connection)
+            # It serves a second before it is ready, which is time enough for most of our own start.
+            await self._wait_for_api_server("/api/v1/namespaces/kube-system")
             self.control_plane.start_scheduler(scheduler_settings(self.spec, self._endpoint))
             # The garbage collector looks for new kinds only every 30 s, so ours must be there when it starts.
             await manifests.install_definitions(self.client)
-            self.control_plane.start_controller_manager()
+            self._controllers_started = self._tasks.spawn(self._start_controller_manager())
             await asyncio.gather(manifests.prune(self.client), self._start_nodes_and_stack(manifests, cleanup))
             self._cleanup = cleanup.pop_all()
         gc.freeze()
@@ -76,12 +82,16 @@ class Simulation:
     async def __aexit__(self, *_: object) -> None:
         await self._cleanup.aclose()
 
-    async def _wait_for_api_server(self, connection: Connection) -> None:
+    async def _start_controller_manager(self) -> None:
+        await self._wait_for_api_server("/readyz")  # started earlier, it would look only once a second
+        self.control_plane.start_controller_manager()
+
+    async def _wait_for_api_server(self, path: str) -> None:
         deadline = asyncio.get_running_loop().time() + API_START_SECONDS
-        async with Client(connection, patience=0) as impatient:
+        async with Client(self.client.connection, patience=0) as impatient:
             while True:
                 try:
-                    await impatient.request("GET", "/readyz")
+                    await impatient.request("GET", path)
                     return
                 except ApiError:
                     if asyncio.get_running_loop().time() > deadline:
@@ -140,6 +150,7 @@ class Simulation:
                 lambda: wanted["data"].items() <= dig(config_maps.get(key_of(wanted)), "data", default={}).items()  # noqa: B023
             )
         await self.roster.converge(spec)
+        await asyncio.shield(self._controllers_started)
         await self._wait_until_settled(report)
         while not await self.client.find(SERVICE_ACCOUNTS, Key("default", "default")):
             await asyncio.sleep(_LOOK_EVERY)

@@ -1,5 +1,7 @@
 """`ibstat` and `ibv_devinfo`."""
 
+from itertools import pairwise
+
 from dryrack.driver.process import Exit, Process
 from dryrack.hardware.machine import Machine, Nic
 
@@ -23,7 +25,7 @@ async def ibv_devinfo(process: Process) -> int:
     view, arguments = process.surroundings.view(), list(process.argv[1:])
     if not view.nics:
         raise Exit(255, "No IB devices found")
-    wanted = next((name for flag, name in zip(arguments, arguments[1:], strict=False) if flag in ("-d", "--ib-dev")), None)
+    wanted = next((name for flag, name in pairwise(arguments) if flag in ("-d", "--ib-dev")), None)
     if not (nics := [nic for nic in view.nics if wanted in (None, nic.name)]):
         raise Exit(255, f"IB device '{wanted}' wasn't found")
     if {"-l", "--list"} & set(arguments):

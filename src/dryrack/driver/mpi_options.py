@@ -50,7 +50,7 @@ def parse_options(arguments: Sequence[str], env: Mapping[str, str]) -> Options:
         name = _ALIASES.get(spelled, spelled)
         rest[:0] = [value] if has_value else []
         if name not in _VALUE_COUNTS:
-            raise Exit(1, f'mpirun: Error: unknown option "{given}"\nType \'mpirun --help\' for usage.')
+            raise Exit(1, f"mpirun: Error: unknown option \"{given}\"\nType 'mpirun --help' for usage.")
         if len(rest) < _VALUE_COUNTS[name]:
             raise Exit(1, f'mpirun: Error: option "{given}" did not have enough parameters ({_VALUE_COUNTS[name]})')
         values = [rest.pop(0) for _ in range(_VALUE_COUNTS[name])]
@@ -83,6 +83,8 @@ def map_ranks(options: Options, slots: Mapping[str, int]) -> list[str]:
     wanted = options.count("np") or len(order)
     fits = 0 < wanted <= len(order) and (each or 0) <= min(slots.values())
     if not fits and not (order and ("oversubscribe" in options.values or ":oversubscribe" in policy)):
-        shortage = f"There are not enough slots available in the system to satisfy the {wanted}\nslots that were requested"
+        shortage = (
+            f"There are not enough slots available in the system to satisfy the {wanted}\nslots that were requested"
+        )
         raise Exit(1, boxed(f"{shortage} by the application:\n\n  {options.command[0]}"))
     return list(islice(cycle(order), wanted))

@@ -47,7 +47,9 @@ async def mpirun(process: Process) -> int:
         processes.append(Launched(host, {**(process.env if host is process.surroundings else {}), **options.exported}))
     code = await _run(process, options, processes)
     if code:
-        await process.complain(boxed(f"mpirun detected that one or more processes exited with non-zero status.\n\n  Exit code:    {code}"))
+        await process.complain(
+            boxed(f"mpirun detected that one or more processes exited with non-zero status.\n\n  Exit code:    {code}")
+        )
     return code
 
 
@@ -58,7 +60,11 @@ async def _slots(process: Process, options: Options) -> dict[str, int]:
     path = options.values.get("hostfile") or next(filter(None, map(process.env.get, _HOSTFILE_VARIABLES)), None)
     cores = process.surroundings.view().profile.host.cpus
     try:
-        lines = (await process.surroundings.read_file(os.path.join(process.cwd, path))).decode("utf-8-sig").splitlines() if path else []
+        lines = (
+            (await process.surroundings.read_file(os.path.join(process.cwd, path))).decode("utf-8-sig").splitlines()
+            if path
+            else []
+        )
     except (OSError, UnicodeDecodeError):
         raise Exit(1, boxed(f"Open RTE was unable to open the hostfile:\n    {path}")) from None
     return parse_hosts(lines, int(default) if default.isdecimal() else cores) or {"localhost": cores}
@@ -74,10 +80,17 @@ async def _run(process: Process, options: Options, processes: list[Launched]) ->
 
     if test := _nccl_test(options.command):
         argv, env = test
-        return await perf.run_job(argv, [Launched(host, {**given, **env}) for host, given in processes], show, process.run_for)
+        return await perf.run_job(
+            argv, [Launched(host, {**given, **env}) for host, given in processes], show, process.run_for
+        )
     ranks, seen = [], dict.fromkeys((id(host) for host, _ in processes), 0)
     for rank, (host, given) in enumerate(processes):
-        place = {"RANK": rank, "SIZE": len(processes), "LOCAL_RANK": seen[id(host)], "LOCAL_SIZE": sum(h is host for h, _ in processes)}
+        place = {
+            "RANK": rank,
+            "SIZE": len(processes),
+            "LOCAL_RANK": seen[id(host)],
+            "LOCAL_SIZE": sum(h is host for h, _ in processes),
+        }
         seen[id(host)] += 1
         variables = {**given, **{f"OMPI_COMM_WORLD_{name}": str(value) for name, value in place.items()}}
         sinks = _tagged(process.stdout, tag(rank, "stdout")), _tagged(process.stderr, tag(rank, "stderr"))
@@ -104,4 +117,6 @@ def _nccl_test(command: Sequence[str]) -> tuple[Sequence[str], dict[str, str]] |
 
 
 def _tagged(sink: Sink, tag: str) -> Sink:
-    return (lambda data: sink(b"".join(tag.encode() + line for line in data.splitlines(keepends=True)))) if tag else sink
+    return (
+        (lambda data: sink(b"".join(tag.encode() + line for line in data.splitlines(keepends=True)))) if tag else sink
+    )

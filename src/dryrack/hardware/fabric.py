@@ -98,7 +98,9 @@ def bus_factor(collective: Collective, ranks: int) -> float:
     return (2 if collective == "all_reduce" else 1) * (ranks - 1) / ranks
 
 
-def estimate(collective: Collective, size: int, layout: Layout, allowed: Collection[str] = ALGORITHMS) -> Estimate | None:
+def estimate(
+    collective: Collective, size: int, layout: Layout, allowed: Collection[str] = ALGORITHMS
+) -> Estimate | None:
     """The fastest of the allowed algorithms; None if none of them can do it here."""
     estimates = []
     for cost in _costs(collective, layout):
@@ -120,8 +122,17 @@ def _costs(collective: Collective, layout: Layout) -> Iterator[_Cost]:
         one_rail = max(1 / _uplink_rate(island, network, 1) for island in islands) if count > 1 else 0
         yield _Cost("ring", local, one_rail, hop + crossing)
     elif collective == "alltoall":
-        leaving = [island.ranks * (1 - island.ranks / ranks) / _uplink_rate(island, network, island.ranks) for island in islands if count > 1]
-        yield _Cost("ring", local * (largest - 1) / ranks, max(leaving, default=0) / ALLTOALL_EFFICIENCY, hop * largest + crossing * count)
+        leaving = [
+            island.ranks * (1 - island.ranks / ranks) / _uplink_rate(island, network, island.ranks)
+            for island in islands
+            if count > 1
+        ]
+        yield _Cost(
+            "ring",
+            local * (largest - 1) / ranks,
+            max(leaving, default=0) / ALLTOALL_EFFICIENCY,
+            hop * largest + crossing * count,
+        )
     else:
         passes = 2 if collective == "all_reduce" else 1
         share = bus_factor(collective, ranks) / (1 if collective == "all_reduce" else GATHER_EFFICIENCY)
@@ -133,7 +144,9 @@ def _costs(collective: Collective, layout: Layout) -> Iterator[_Cost]:
     yield _Cost("tree", 2 * local / TREE_EFFICIENCY, tree, 2 * (largest - 1) * hop + climb)
     if all(island.link.switch_efficiency and island.ranks > 2 for island in islands):
         # Each GPU sends its data to the switch once, and its share of the result once more.
-        switched = max((1 + 1 / island.ranks) / _local_rate(island, island.link.switch_efficiency) for island in islands)
+        switched = max(
+            (1 + 1 / island.ranks) / _local_rate(island, island.link.switch_efficiency) for island in islands
+        )
         yield _Cost("nvls" if count == 1 else "nvlstree", switched, tree, largest * SWITCH_SYNC + climb)
 
 

@@ -50,8 +50,9 @@ class Connection:
 
 
 class Client:
-    def __init__(self, connection: Connection, *, patience: float = 30) -> None:
-        """`patience` is how many seconds a request goes on being retried."""
+    def __init__(self, connection: Connection, *, patience: float = 30, is_ours: bool = False) -> None:
+        """`patience` is how many seconds a request is retried. Retry-After is ignored if the server `is_ours`."""
+        self._is_ours = is_ours
         self.connection = connection
         self._patience = patience
         self._session = aiohttp.ClientSession(
@@ -182,7 +183,7 @@ class Client:
                 if response.status < 300:
                     return content
                 error, retry = _refusal(response.status, content), response.status in _RETRIED
-                if (advice := response.headers.get("Retry-After", "")).isdigit():
+                if not self._is_ours and (advice := response.headers.get("Retry-After", "")).isdigit():
                     pause = max(pause, int(advice))
             except CONNECTION_ERRORS as cause:
                 error = ApiError(0, f"cannot reach {self.connection.server}: {cause or 'timed out'}")

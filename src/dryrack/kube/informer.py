@@ -22,6 +22,7 @@ class Informer:
         self._client, self.resource, self._namespace, self._query = client, resource, namespace, query
         self._objects: dict[Key, Obj] = {}
         self._handlers: list[Handler] = []
+        self._version = 0
         self.changed = Signal()
 
     def __iter__(self) -> Iterator[Obj]:
@@ -60,6 +61,11 @@ class Informer:
             regroup(None, obj)
         return lambda group: list(groups[group].values()) if group in groups else []
 
+    async def catch_up(self, written: Obj) -> Obj:
+        """Wait, briefly, until the copy is at least as new as a write's answer."""
+        await self.changed.within(5, lambda: self._version >= int(written["metadata"]["resourceVersion"]))
+        return written
+
     async def start(self, tasks: Tasks) -> Self:
         """Fill the copy, and leave a task to keep it current."""
         tasks.spawn(self._follow(await self._relist()))
@@ -67,6 +73,7 @@ class Informer:
 
     async def _relist(self) -> str:
         items, version = await self._client.snapshot(self.resource, self._namespace, **self._query)
+        self._version = int(version)
         listed = {key_of(item): item for item in items}
         for key in self._objects.keys() - listed.keys():
             self._store(key, None)
@@ -82,6 +89,7 @@ class Informer:
                 async for event in self._client.watch(self.resource, self._namespace, version, **self._query):
                     obj, pause = event["object"], 0.05
                     version = obj["metadata"]["resourceVersion"]
+                    self._version = int(version)
                     if event["type"] != "BOOKMARK":
                         self._store(key_of(obj), None if event["type"] == "DELETED" else obj)
             except (ApiError, *CONNECTION_ERRORS) as error:

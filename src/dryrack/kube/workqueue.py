@@ -16,7 +16,11 @@ MAX_PAUSE = 10.0
 
 
 class WorkQueue(Generic[K]):
-    def __init__(self, reconcile: Callable[[K], Awaitable[None]], tasks: Tasks, *, workers: int = 8) -> None:
+    def __init__(
+        self, reconcile: Callable[[K], Awaitable[None]], tasks: Tasks, *, workers: int = 8, pause: float = 0
+    ) -> None:
+        """A `pause` between two passes over one key lets a burst of changes merge."""
+        self._pause = pause
         self._reconcile, self._tasks = reconcile, tasks
         self._slots = asyncio.Semaphore(workers)
         self._dirty: set[K] = set()
@@ -59,6 +63,7 @@ class WorkQueue(Generic[K]):
                 async with self._slots:
                     self._dirty.discard(key)
                     await self._attempt(key)
+                await asyncio.sleep(self._pause)
         finally:
             self._running.discard(key)
 

@@ -77,7 +77,12 @@ async def prepare(container: "Container") -> Prepared:
     )
     command, args = ([expand(word, env) for word in spec.get(field, ())] for field in ("command", "args"))
     instance = Instance(
-        node, blueprint, env, occupant=Occupant(pod, worker.ip, spec["image"]), log=container.write_log, prepare_mounts=partial(worker.volumes.materialise, mounts)
+        node,
+        blueprint,
+        env,
+        occupant=Occupant(pod, worker.ip, spec["image"]),
+        log=container.write_log,
+        prepare_mounts=partial(worker.volumes.materialise, mounts),
     )
     return Prepared(
         instance,

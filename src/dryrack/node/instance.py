@@ -16,10 +16,10 @@ from dryrack.concurrency import Tasks
 from dryrack.driver.imex import ImexDaemon
 from dryrack.driver.process import Process, Sink, run_program
 from dryrack.driver.view import Grant, View
+from dryrack.kube.objects import Obj
 from dryrack.node.commands import builtin_call
 from dryrack.node.confined_paths import read_inside, write_inside
 from dryrack.node.downward import HOST_IP
-from dryrack.kube.objects import Obj
 from dryrack.node.sandbox.bubblewrap import Sandbox
 from dryrack.node.sandbox.control import program_failure
 from dryrack.node.sandbox.filesystem import DEFAULT_SHM_BYTES, Blueprint, Mount, home_of, search_path
@@ -163,7 +163,9 @@ class Instance:
     def run_coroutine(self, work: Coroutine[Any, Any, int], *, exit_code_on_term: int | None = None) -> Command:
         return CoroutineCommand(self._tasks.spawn(work), exit_code_on_term=exit_code_on_term)
 
-    async def start(self, argv: Sequence[str], streams: Streams, *, at_least: float = 0, extra_env: Mapping[str, str] | None = None) -> Command:
+    async def start(
+        self, argv: Sequence[str], streams: Streams, *, at_least: float = 0, extra_env: Mapping[str, str] | None = None
+    ) -> Command:
         """Run a command. A built-in one that succeeds takes `at_least` that many seconds."""
         if self._closed or not argv:
             raise StartFailure("the container is not running" if argv else "no command was given")

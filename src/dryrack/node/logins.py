@@ -20,7 +20,10 @@ class Logins:
 
     def set_open(self, instance: "Instance", pod: Obj, is_open: bool) -> None:
         subdomain = pod["spec"].get("subdomain")
-        for name in (instance.address, *([f"{instance.hostname}.{subdomain}.{key_of(pod).namespace}"] if subdomain else [])):
+        for name in (
+            instance.address,
+            *([f"{instance.hostname}.{subdomain}.{key_of(pod).namespace}"] if subdomain else []),
+        ):
             if is_open:
                 self._open[name] = instance
             elif self._open.get(name) is instance:

@@ -123,8 +123,9 @@ class SimulatedNode:
 
     def boot(self) -> None:
         self.is_on = True
+        rdma = self.plan.pool.network and self.plan.pool.network.resource_name
         stale = dig(self.obj, "status", "capacity", default={})
-        self._device_resources |= {name for name in stale if name.startswith("nvidia.com/")}
+        self._device_resources |= {name for name in stale if name.startswith("nvidia.com/") or name == rdma}
         self.tasks.spawn(self._report_status())
         self.tasks.spawn(self._renew_lease())
 

@@ -69,7 +69,13 @@ class PodVolumes:
             return Mount(folder, subpath, target, read_only or claim.get("readOnly", False))
         read_only = read_only or _kind(volume) in _PROJECTED
         limit = dig(volume, "emptyDir", "sizeLimit")
-        return Mount(worker.folder / "volumes" / entry["name"], subpath, target, read_only, size=float(parse_quantity(limit)) if limit else math.inf)
+        return Mount(
+            worker.folder / "volumes" / entry["name"],
+            subpath,
+            target,
+            read_only,
+            size=float(parse_quantity(limit)) if limit else math.inf,
+        )
 
     async def materialise(self, mounts: list[Mount]) -> None:
         for mount in mounts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from aiohttp import web
 
@@ -74,6 +75,8 @@ class Endpoint:
 
     url: str
     ca_bundle: str
+    client_certificate: Path
+    client_key: Path
 
 
 @dataclass(frozen=True)

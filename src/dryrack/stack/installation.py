@@ -1,6 +1,7 @@
 """Installs the parts of the stack that a cluster wants, and tells when they have settled."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -10,18 +11,21 @@ from dryrack.concurrency import cancel
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.config.plan import NodePlan
 from dryrack.kube.client import Client, NotFound
-from dryrack.kube.objects import Obj, condition_of, dig, is_deleting, is_ready, key_of, labels_of, name_of
+from dryrack.kube.objects import Obj, condition_of, dig, is_deleting, is_ready, key_of, labels_of, name_of, timestamp
 from dryrack.kube.resources import CRDS, DAEMON_SETS, DEVICE_CLASSES, SLICES, Resource, resource_of
 from dryrack.node.components import Component, ComponentRun, run_component
 from dryrack.node.node_object import kubelet_labels
 from dryrack.node.simulated_node import SimulatedNode
 from dryrack.stack.addon import Addon, Endpoint, Presence, StackContext
 from dryrack.stack.dra.addon import DRA_DRIVER
+from dryrack.stack.mpi.addon import MPI_OPERATOR
 from dryrack.stack.operator.addon import GPU_OPERATOR
 from dryrack.stack.operator.node_labels import pool_labels
+from dryrack.stack.rdma import RDMA_PLUGIN
+from dryrack.stack.volcano.addon import VOLCANO
 from dryrack.stack.workloads import WORKLOAD_KINDS
 
-ADDONS = (GPU_OPERATOR, DRA_DRIVER)
+ADDONS = (GPU_OPERATOR, RDMA_PLUGIN, DRA_DRIVER, VOLCANO, MPI_OPERATOR)
 MANAGED_LABEL = "dryrack.dev/managed"
 # What goes when its part is left out. Namespaces stay, since users may have put things there.
 _PRUNED = (
@@ -65,6 +69,11 @@ class Manifests:
             while condition_of(stored, "Established").get("status") != "True":
                 await asyncio.sleep(0.02)
                 stored = await client.get(CRDS, key_of(definition))
+            # For 5 s after that, the API server delays each create by 2 s, for the sake of peers that it lacks here.
+            aged = [
+                entry | {"lastTransitionTime": timestamp(time.time() - 10)} for entry in stored["status"]["conditions"]
+            ]
+            await client.patch(CRDS, key_of(stored), {"status": {"conditions": aged}}, subresource="status")
 
         await asyncio.gather(*(install(obj) for obj in self.objects if obj["kind"] == CRDS.kind))
 

@@ -65,7 +65,9 @@ def assign_ranks(processes: Sequence[Launched], gpus_each: int) -> list[Rank]:
         gpus, first, pid = _cuda_devices(host), len(host.ranks), 100 + len(host.ranks) // gpus_each
         first = settings.number(env, "NCCL_TESTS_DEVICE", first)
         if not 0 <= first <= len(gpus) - gpus_each:
-            raise Failure(host.name, 5, f"Invalid number of GPUs: {first + gpus_each} requested but only {len(gpus)} were found.")
+            raise Failure(
+                host.name, 5, f"Invalid number of GPUs: {first + gpus_each} requested but only {len(gpus)} were found."
+            )
         for device in range(first, first + gpus_each):
             host.ranks.append(rank := Rank(len(ranks), host, pid, device, gpus[device].minor))
             ranks.append(rank)
@@ -107,7 +109,9 @@ class Communicator:
                 raise nccl_failure(host.name, failures.USAGE, "Bootstrap : no socket interface found")
             self._find_nics(host)
         self.uses_rdma = all(host.nics for host in self.hosts)
-        if (wanted := self.env.get("NCCL_NET", "socket").lower()) != "socket" and not (wanted == "ib" and self.uses_rdma):
+        if (wanted := self.env.get("NCCL_NET", "socket").lower()) != "socket" and not (
+            wanted == "ib" and self.uses_rdma
+        ):
             raise nccl_failure(self.hosts[0].name, failures.USAGE, "Failed to initialize any NET plugin")
         self._refuse_duplicates()
         self._form_islands()
@@ -124,12 +128,18 @@ class Communicator:
         for host in self.hosts:
             peer, now = f"{host.place.address}<41002>", {nic.index: nic for nic in host.machine.nics}
             if not host.place.is_running:
-                raise nccl_failure(survivor, failures.REMOTE, f"socketProgress: Connection closed by remote peer {peer}")
+                raise nccl_failure(
+                    survivor, failures.REMOTE, f"socketProgress: Connection closed by remote peer {peer}"
+                )
             if not {rank.minor for rank in host.ranks} <= {gpu.minor for gpu in host.machine.gpus if not gpu.lost}:
                 raise cuda_failure(host.name, "unspecified launch failure")
             if self.uses_rdma and len(self.islands) > 1 and not all(now[nic.index].is_up for nic in host.rails):
-                completion = f"NET/IB: Got completion from peer {peer} with status=IBV_WC_RETRY_EXC_ERR(12) vendor_err=129"
-                raise nccl_failure(next((h.name for h in self.hosts if h is not host), survivor), failures.REMOTE, completion)
+                completion = (
+                    f"NET/IB: Got completion from peer {peer} with status=IBV_WC_RETRY_EXC_ERR(12) vendor_err=129"
+                )
+                raise nccl_failure(
+                    next((h.name for h in self.hosts if h is not host), survivor), failures.REMOTE, completion
+                )
 
     def _is_set(self, name: str) -> bool:
         return any(settings.number(host.env, name, 0) for host in self.hosts)
@@ -139,7 +149,9 @@ class Communicator:
             return
         active = {nic.name: nic for nic in host.place.view().nics if nic.is_up}
         host.nics = [active[name] for name in settings.selected(list(active), host.env.get("NCCL_IB_HCA", ""))]
-        host.gpudirect = host.machine.gpudirect and settings.allows_gpudirect(host.env, host.machine.profile.architecture)
+        host.gpudirect = host.machine.gpudirect and settings.allows_gpudirect(
+            host.env, host.machine.profile.architecture
+        )
 
     def _refuse_duplicates(self) -> None:
         seen: dict[str, Rank] = {}
@@ -186,7 +198,11 @@ def _require_imex(hosts: list[Host], size: int) -> None:
     way_out = "Set NCCL_MNNVL_ENABLE=0 to ignore this issue."
     for host in hosts:
         if not host.place.view().channels:
-            raise nccl_failure(host.name, failures.SYSTEM, f"{opening} channel configuration (/dev/nvidia-caps-imex-channels). {way_out}")
+            raise nccl_failure(
+                host.name,
+                failures.SYSTEM,
+                f"{opening} channel configuration (/dev/nvidia-caps-imex-channels). {way_out}",
+            )
     first = hosts[0].place.imex()
     connected = {peer.address for peer in first.peers() if peer.ready} if first else set()
     for host in hosts:

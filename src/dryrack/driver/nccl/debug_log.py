@@ -9,7 +9,15 @@ from dryrack.driver.nccl.failures import Failure
 
 Line = tuple[int, str]  # the rank that prints it
 _LEVELS = ("", "VERSION", "WARN", "INFO", "TRACE")
-_ECHOED = ("NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_DISABLE", "NCCL_ALGO", "NCCL_NET_GDR_LEVEL", "NCCL_MNNVL_ENABLE", "NCCL_NVLS_ENABLE")
+_ECHOED = (
+    "NCCL_SOCKET_IFNAME",
+    "NCCL_IB_HCA",
+    "NCCL_IB_DISABLE",
+    "NCCL_ALGO",
+    "NCCL_NET_GDR_LEVEL",
+    "NCCL_MNNVL_ENABLE",
+    "NCCL_NVLS_ENABLE",
+)
 
 
 def level(communicator: Communicator) -> int:
@@ -19,7 +27,10 @@ def level(communicator: Communicator) -> int:
 
 def startup(communicator: Communicator, *, connected: bool) -> Iterator[Line]:
     if level(communicator):
-        yield 0, f"NCCL version {'.'.join(map(str, communicator.version))}+cuda{communicator.hosts[0].machine.profile.cuda}"
+        yield (
+            0,
+            f"NCCL version {'.'.join(map(str, communicator.version))}+cuda{communicator.hosts[0].machine.profile.cuda}",
+        )
     if level(communicator) < _LEVELS.index("INFO"):
         return
     for host in communicator.hosts:
@@ -35,7 +46,10 @@ def startup(communicator: Communicator, *, connected: bool) -> Iterator[Line]:
 def warning(communicator: Communicator, failure: Failure) -> Iterator[Line]:
     if failure.warning and level(communicator) >= _LEVELS.index("WARN"):
         rank = next(rank for rank in communicator.ranks if rank.host.name == failure.host)
-        yield rank.index, f"[{time.strftime('%F %T', time.gmtime())}] {_prefix(rank)} init.cc:1 NCCL WARN {failure.warning}"
+        yield (
+            rank.index,
+            f"[{time.strftime('%F %T', time.gmtime())}] {_prefix(rank)} init.cc:1 NCCL WARN {failure.warning}",
+        )
 
 
 def _prefix(rank: Rank) -> str:
@@ -53,7 +67,10 @@ def _host_lines(communicator: Communicator, host: Host) -> Iterator[str]:
     yield "NET/Plugin: Could not find: libnccl-net.so"
     if host.nics:
         kind = "RoCE" if host.machine.build.link_layer == "roce" else "IB"
-        yield f"NET/IB : Using {' '.join(f'[{n}]{nic.name}:1/{kind}' for n, nic in enumerate(host.nics))} [RO]; OOB {interface}"
+        yield (
+            f"NET/IB : Using {' '.join(f'[{n}]{nic.name}:1/{kind}' for n, nic in enumerate(host.nics))} "
+            f"[RO]; OOB {interface}"
+        )
     elif not settings.number(host.env, "NCCL_IB_DISABLE", 0):
         yield "NET/IB : No device found."
     if not communicator.uses_rdma:
@@ -70,8 +87,20 @@ def _rank_lines(communicator: Communicator) -> Iterator[Line]:
                 yield _info(rank, f"MNNVL 1 cliqueId {clique.id:x} cliqueSize {len(island)} cliqueRank {local}")
             yield _info(rank, f"NVLS multicast support is {'' if switched else 'not '}available on dev {rank.device}")
             place = f"nNodes {len(communicator.islands)} localRanks {len(island)} localRank {local}"
-            yield _info(rank, f"comm 0x{0x55D0C0000000 + rank.index * 0x1000:x} rank {rank.index} nRanks {total} {place} MNNVL {mnnvl}")
-        yield _info(island[0], f"16 coll channels, 0 collnet channels, {16 if switched and len(island) > 2 else 0} nvls channels, 16 p2p channels")
+            yield _info(
+                rank,
+                (
+                    f"comm 0x{0x55D0C0000000 + rank.index * 0x1000:x} rank "
+                    f"{rank.index} nRanks {total} {place} MNNVL {mnnvl}"
+                ),
+            )
+        yield _info(
+            island[0],
+            (
+                f"16 coll channels, 0 collnet channels, {16 if switched and len(island) > 2 else 0} "
+                "nvls channels, 16 p2p channels"
+            ),
+        )
 
 
 def _channel_lines(communicator: Communicator) -> Iterator[Line]:
@@ -84,12 +113,16 @@ def _channel_lines(communicator: Communicator) -> Iterator[Line]:
         if len(islands) > 1:
             following, preceding = islands[(number + 1) % len(islands)][0], islands[number - 1][-1]
             for host in dict.fromkeys(rank.host for rank in island):
-                yield from _network_lines(communicator, [rank for rank in island if rank.host is host], preceding, following)
+                yield from _network_lines(
+                    communicator, [rank for rank in island if rank.host is host], preceding, following
+                )
 
 
 def _network_lines(communicator: Communicator, ranks: list[Rank], preceding: Rank, following: Rank) -> Iterator[Line]:
     host = ranks[0].host
-    paths = [f"NET/IB/{host.nics.index(nic)}{'/GDRDMA' * host.gpudirect}" for nic in host.rails if communicator.uses_rdma]
+    paths = [
+        f"NET/IB/{host.nics.index(nic)}{'/GDRDMA' * host.gpudirect}" for nic in host.rails if communicator.uses_rdma
+    ]
     for channel, (rank, path) in enumerate(zip(ranks, paths or ["NET/Socket/0"], strict=False)):
         yield _info(rank, f"Channel {channel:02d}/0 : {_ends(preceding, rank)} [receive] via {path}")
         yield _info(rank, f"Channel {channel:02d}/0 : {_ends(rank, following)} [send] via {path}")

@@ -35,8 +35,9 @@ def header(program: str, flags: Flags, version: tuple[int, int, int]) -> list[st
         f"# {SIMULATED}",
         f"# Collective test starting: {program}",
         f"# nThread {flags['nthreads']} nGpus {flags['ngpus']} minBytes {flags.size('minbytes')} "
-        f"maxBytes {flags.size('maxbytes')} step: {step} warmup iters: {flags['warmup_iters']} iters: {flags['iters']} "
-        f"agg iters: {flags['agg_iters']} validation: {flags['check']} graph: {flags['cudagraph']} unalign: {flags['unalign']}",
+        f"maxBytes {flags.size('maxbytes')} step: {step} warmup iters: {flags['warmup_iters']} "
+        f"iters: {flags['iters']} agg iters: {flags['agg_iters']} validation: {flags['check']} "
+        f"graph: {flags['cudagraph']} unalign: {flags['unalign']}",
         "#",
         "# Using devices",
     ]
@@ -49,7 +50,13 @@ def device_line(rank: Rank, group: int) -> str:
 
 def table_head(flags: Flags) -> list[str]:
     detailed, stamped = bool(flags["per_iter_timing"]), bool(flags["report_timestamps"])
-    names = ["cputime" if flags["report_cputime"] else "time", "algbw", "busbw", "#wrong", *["i_min", "i_max", "i_p99", "i_cv%"] * detailed]
+    names = [
+        "cputime" if flags["report_cputime"] else "time",
+        "algbw",
+        "busbw",
+        "#wrong",
+        *["i_min", "i_max", "i_p99", "i_cv%"] * detailed,
+    ]
     units = ["(us)", "(GB/s)", "(GB/s)", "", *["(us)", "(us)", "(us)", "(%)"] * detailed]
     width = len(_cells(names))
     return [
@@ -80,17 +87,30 @@ def footer(program: str, wrong: int, average: float, fast_enough: bool | None) -
     ]
 
 
-def as_json(argv: Sequence[str], ranks: Sequence[Rank], rows: Sequence[Row], wrong: int, average: float) -> dict[str, object]:
+def as_json(
+    argv: Sequence[str], ranks: Sequence[Rank], rows: Sequence[Row], wrong: int, average: float
+) -> dict[str, object]:
     """Without the real file's dump of the environment, which holds secrets."""
     keys = ("time", "alg_bw", "bus_bw", "nwrong")
     return {
         "version": 3,
         "simulated": SIMULATED,
         "args": list(argv),
-        "config": {"devices": [{"rank": rank.index, "hostname": rank.host.name, "device": rank.device} for rank in ranks]},
+        "config": {
+            "devices": [{"rank": rank.index, "hostname": rank.host.name, "device": rank.device} for rank in ranks]
+        },
         "results": [
-            {"size": row.size, "count": row.elements, "type": row.type, "redop": row.operation, "root": f"{row.root:>6}"}
-            | {name: dict(zip(keys, half, strict=True)) for name, half in zip(("out_of_place", "in_place"), row.halves, strict=True)}
+            {
+                "size": row.size,
+                "count": row.elements,
+                "type": row.type,
+                "redop": row.operation,
+                "root": f"{row.root:>6}",
+            }
+            | {
+                name: dict(zip(keys, half, strict=True))
+                for name, half in zip(("out_of_place", "in_place"), row.halves, strict=True)
+            }
             for row in rows
         ],
         "out_of_bounds": {"count": wrong, "okay": str(not wrong).lower()},

@@ -19,7 +19,9 @@ from dryrack.driver.process import Process
 from dryrack.hardware import fabric
 from dryrack.hardware.fabric import Collective
 
-PROGRAMS: dict[str, Collective] = {f"{name}_perf{build}": name for name in get_args(Collective) for build in ("", "_mpi")}
+PROGRAMS: dict[str, Collective] = {
+    f"{name}_perf{build}": name for name in get_args(Collective) for build in ("", "_mpi")
+}
 NOISE = 0.006
 _SPLIT = ("all_gather", "reduce_scatter", "alltoall")
 _SHORTEST_ENDLESS_ROW = 0.05
@@ -97,12 +99,20 @@ class _Test:
         reduces = collective in ("all_reduce", "reduce_scatter")
         operations = flags.choices("op", OPERATIONS) if reduces else ["sum" if collective == "sendrecv" else "none"]
         every_root = flags.given.get("root") == "all"
-        roots = [-1] if collective != "broadcast" else range(len(self._communicator.ranks)) if every_root else [flags["root"]]
+        roots = (
+            [-1]
+            if collective != "broadcast"
+            else range(len(self._communicator.ranks))
+            if every_root
+            else [flags["root"]]
+        )
         for kind, operation, root in product(flags.choices("datatype", list(TYPE_SIZES)), operations, roots):
             size = flags.size("minbytes")
             while size <= largest:
                 yield size, kind, operation, root
-                size = max(size + 1, size * flags["stepfactor"] if flags["stepfactor"] > 1 else size + flags.size("stepbytes"))
+                size = max(
+                    size + 1, size * flags["stepfactor"] if flags["stepfactor"] > 1 else size + flags.size("stepbytes")
+                )
 
     def _measure(self, size: int, kind: str, operation: str, root: int) -> Row:
         communicator, collective, width = self._communicator, self._collective, TYPE_SIZES[kind]
@@ -112,17 +122,27 @@ class _Test:
         size = elements * width * (ranks if collective in _SPLIT else 1)
         allowed = settings.allowed_algorithms(communicator.env, collective)
         if allowed is None:
-            raise nccl_failure(self._first.name, failures.USAGE, f'Unrecognized element token when parsing "{communicator.env["NCCL_ALGO"]}"')
+            raise nccl_failure(
+                self._first.name,
+                failures.USAGE,
+                f'Unrecognized element token when parsing "{communicator.env["NCCL_ALGO"]}"',
+            )
         if not (estimate := fabric.estimate(collective, size, communicator.layout(), allowed)):
             name = collective.title().replace("_", "")
-            raise nccl_failure(self._first.name, failures.USAGE, f"No algorithm/protocol available for function {name}. NCCL_ALGO was set.")
+            raise nccl_failure(
+                self._first.name,
+                failures.USAGE,
+                f"No algorithm/protocol available for function {name}. NCCL_ALGO was set.",
+            )
         corrupted = any(host.machine.corrupts for host in communicator.hosts)
 
         def half(in_place: bool) -> Half:
             seconds = (estimate.seconds + size / _COPY_RATE * (ranks == 1)) * (1 + self._dice.uniform(-NOISE, NOISE))
             checked = self._flags["check"] and not (in_place and collective in ("alltoall", "sendrecv"))
             wrong = min(elements, 1 + elements // 1_000_000) * corrupted if checked else None
-            return Half(seconds * 1e6, size / seconds / 1e9, size / seconds / 1e9 * fabric.bus_factor(collective, ranks), wrong)
+            return Half(
+                seconds * 1e6, size / seconds / 1e9, size / seconds / 1e9 * fabric.bus_factor(collective, ranks), wrong
+            )
 
         return Row(size, elements, kind, operation, root, (half(False), half(True)))
 
@@ -147,7 +167,10 @@ class _Test:
 
     async def _conclude(self, rows: list[Row]) -> int:
         halves = [half for row in rows for half in row.halves]
-        wrong, average = sum(bool(half.wrong) for half in halves), sum(half.bus_bandwidth for half in halves) / max(1, len(halves))
+        wrong, average = (
+            sum(bool(half.wrong) for half in halves),
+            sum(half.bus_bandwidth for half in halves) / max(1, len(halves)),
+        )
         floor = re.match(r"\d+\.?\d*", self._communicator.env.get("NCCL_TESTS_MIN_BW", ""))
         fast_enough = average >= 0.9 * float(floor[0]) if floor else None
         await self._show(_from_first(output.footer(self._program, wrong, average, fast_enough)))

@@ -31,16 +31,22 @@ def allows_gpudirect(env: Mapping[str, str], architecture: str) -> bool:
 def selected(names: Sequence[str], pattern: str) -> list[str]:
     """`NCCL_IB_HCA` and `NCCL_SOCKET_IFNAME`: prefixes, made exact by a leading `=` and negated by `^`."""
     exclude, pattern = pattern.startswith("^"), pattern.removeprefix("^")
-    exact, entries = pattern.startswith("="), [entry.split(":") for entry in pattern.removeprefix("=").split(",") if entry]
+    exact, entries = (
+        pattern.startswith("="),
+        [entry.split(":") for entry in pattern.removeprefix("=").split(",") if entry],
+    )
 
     def matches(name: str) -> bool:
-        return any((name == entry[0] if exact else name.startswith(entry[0])) and entry[1:2] in ([], [""], ["1"]) for entry in entries)
+        return any(
+            (name == entry[0] if exact else name.startswith(entry[0])) and entry[1:2] in ([], [""], ["1"])
+            for entry in entries
+        )
 
     return [name for name in names if not entries or matches(name) != exclude]
 
 
 def allowed_algorithms(env: Mapping[str, str], collective: str) -> set[str] | None:
-    """`NCCL_ALGO`: lists such as `Ring,Tree` or `^NVLS`, each optionally for one collective. None if it is malformed."""
+    """`NCCL_ALGO`: lists such as `Ring,Tree` or `allreduce:^NVLS`. None if it is malformed."""
     allowed = set(ALGORITHMS)
     for clause in filter(None, env.get("NCCL_ALGO", "").lower().split(";")):
         scope, _, listed = clause.rpartition(":")

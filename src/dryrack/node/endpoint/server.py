@@ -1,9 +1,8 @@
 """The HTTPS server that stands in for every simulated node's kubelet port."""
 
 import asyncio
-import signal
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 

@@ -1,0 +1,1 @@
+"""A stand-in for Kubeflow's MPI operator."""
