@@ -27,7 +27,7 @@ constraints: $(INSTALLED)
 clean:
 	rm -rf .venv src/dryrack/native/build
 
-$(INSTALLED): pyproject.toml constraints.txt $(wildcard native/*.*)
+$(INSTALLED): pyproject.toml constraints.txt $(wildcard native/*.*) src/dryrack/driver/nvml/functions.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -2,8 +2,10 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCES = Path(__file__).parent
 OUTPUT = "src/dryrack/native/build"
+FUNCTIONS = "src/dryrack/driver/nvml/functions.txt"
 KERNEL_HEADERS = {"x86_64": "x86-linux-any", "aarch64": "aarch64-linux-any"}
 STRICT = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-s"]
 
@@ -25,6 +28,7 @@ class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
         output.mkdir(exist_ok=True)
         for program in ("init", "tool"):
             _compile_freestanding(arch, SOURCES / f"{program}.c", output / program)
+        _compile_nvml(arch, Path(self.root, FUNCTIONS), output / "libnvidia-ml.so.1")
         build_data["artifacts"].append(f"/{OUTPUT}")
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-manylinux_2_17_{arch}"
@@ -38,6 +42,18 @@ def _compile_freestanding(arch: str, source: Path, target: Path) -> None:
     includes = [f"-isystem{headers / folder}" for folder in (KERNEL_HEADERS[arch], "any-linux-any")]
     flags = ["-nostdlib", "-static", "-ffreestanding", "-fno-stack-protector", "-Os"]
     _cc(f"{arch}-linux-none", target, *includes, *flags, str(source))
+
+
+def _compile_nvml(arch: str, functions: Path, target: Path) -> None:
+    """Each function that nvml.c does not define itself becomes a look-up."""
+    source = SOURCES / "nvml.c"
+    defined = set(re.findall(r"^EXPORT .*?(nvml\w+)\(", source.read_text(), re.MULTILINE))
+    names = enumerate(functions.read_text().splitlines()[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        stubs = "".join(f"FUNCTION({number}, {name})\n" for number, name in names if name not in defined)
+        Path(folder, "nvml_functions.h").write_text(stubs)
+        flags = ["-shared", "-fPIC", "-O2", "-fvisibility=hidden", f"-Wl,-soname,{target.name}", f"-I{folder}"]
+        _cc(f"{arch}-linux-gnu.2.17", target, *flags, str(source), "-ldl")
 
 
 def _cc(triple: str, target: Path, *arguments: str) -> None:

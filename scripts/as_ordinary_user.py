@@ -36,7 +36,7 @@ def main(command: list[str]) -> int:
     mounts = mounts_that_reveal([Path(sys.base_prefix).resolve(), cache_folder(), Path.cwd()])
     with tempfile.TemporaryDirectory(prefix="dryrack-nobody-") as home:
         os.chown(home, NOBODY, NOBODY)
-        env = {"PATH": os.defpath, "HOME": home, "TMPDIR": home, "DRYRACK_CACHE": str(cache_folder())}
+        env = {"PATH": os.defpath, "HOME": home, "TMPDIR": home, "DRYRACK_BINARIES": str(bwrap.parent)}
         become = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         return subprocess.call([bwrap, "--dev-bind", "/", "/", *mounts, "--cap-add", "ALL", *become, *command], env=env)
 

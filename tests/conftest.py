@@ -25,6 +25,7 @@ def lab(gpu_cluster):
     """A namespace of the shared lab. Its pods are gone, and their GPUs free, before the next test."""
     with Space(gpu_cluster, f"test-{secrets.token_hex(3)}") as space:
         yield space
+        gpu_cluster.fault_clear()
     assert_clean_log(gpu_cluster)
 
 
@@ -39,4 +40,5 @@ def own_cluster(request):
 def own(own_cluster):
     with Space(own_cluster, f"test-{secrets.token_hex(3)}") as space:
         yield space
+        own_cluster.fault_clear()
     assert_clean_log(own_cluster)

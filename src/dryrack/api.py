@@ -144,6 +144,42 @@ class Cluster:
         stdout, stderr = (data.decode(errors="replace") for data in output.values())
         return _checked(subprocess.CompletedProcess(command, code, stdout, stderr), check)
 
+    def fault_add(
+        self,
+        kind: str,
+        *,
+        node: str | None = None,
+        rack: str | None = None,
+        selector: str | None = None,
+        gpu: int | None = None,
+        nic: int | None = None,
+        code: int | None = None,
+        factor: float | None = None,
+        duration: str | float | None = None,
+    ) -> dict[str, Any]:
+        """Apply a fault, which shows on every surface by the time this returns. `duration` is the flag `--for`."""
+        spec = {
+            "kind": kind,
+            "node": node,
+            "rack": rack,
+            "selector": selector,
+            "gpu": gpu,
+            "nic": nic,
+            "code": code,
+            "factor": factor,
+        }
+        fault: dict[str, Any] = ask(
+            self._folder, "fault-add", spec=spec | {"for": None if duration is None else str(duration)}
+        )
+        return fault
+
+    def fault_list(self) -> list[dict[str, Any]]:
+        return list(ask(self._folder, "fault-list"))
+
+    def fault_clear(self, *names: str, node: str | None = None) -> list[dict[str, Any]]:
+        """Remove the faults with these names or kinds, or all, and repair what they broke."""
+        return list(ask(self._folder, "fault-clear", names=names, node=node))
+
     def smoke(self, **options: Any) -> "Report":
         """The keywords are the flags of `dryrack smoke`, such as `only=["cuda"]`."""
         from dryrack.checks.smoke.options import SmokeOptions

@@ -27,7 +27,7 @@ def test_the_example_runs_over_gpudirect_and_frees_its_gpus(lab):
 
 
 def test_without_rdma_it_is_slow_but_succeeds_and_by_default_keeps_its_workers(lab):
-    lab.create(mpi_job("j", workers=2, gpus=8, rdma=False))
+    lab.create(mpi_job("j", workers=2, gpus=8, rdma=False, on=("hgx-0", "hgx-1")))
     log = succeeded(lab, "j")
     assert "via NET/Socket/0" in log and bandwidth(log) < 5
     assert [is_ready(one) for one in workers(lab)] == [True, True]
@@ -69,7 +69,7 @@ def test_an_older_nccl_needs_a_dev_shm_volume(lab, has_volume):
 @pytest.mark.sandbox
 def test_a_script_can_drive_mpirun_and_other_programs_run_in_the_workers(lab):
     script = (
-        "/opt/nccl_tests/build/all_reduce_perf | grep -c Rank; mpirun -N "
+        "/opt/nccl_tests/build/all_reduce_perf | grep -c Group; mpirun -N "
         "1 sh -c 'echo $HOSTNAME $OMPI_COMM_WORLD_RANK' | sort"
     )
     lab.create(mpi_job("j", workers=2, gpus=8, test=script))

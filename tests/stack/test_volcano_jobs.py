@@ -89,7 +89,7 @@ def test_the_mpi_plugin_runs_nccl_and_the_master_completes_the_job(lab):
         name="master",
         policies=[{"event": "TaskCompleted", "action": "CompleteJob"}],
     )
-    workers = task(shell("mkdir -p /var/run/sshd; /usr/sbin/sshd -D", gpus=1), 2)
+    workers = task(shell("mkdir -p /var/run/sshd; /usr/sbin/sshd -D", gpus=1), 2, on="hgx-0")
     lab.create(
         volcano_job("j", master | {"dependsOn": {"name": ["worker"]}, "minAvailable": 0}, workers, plugins={"mpi": []})
     )

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dryrack.cli import check_commands, cluster_commands
+from dryrack.cli import check_commands, cluster_commands, driver_commands, fault_commands
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,6 +15,8 @@ app = typer.Typer(
 )
 app.add_typer(cluster_commands.app)
 app.add_typer(check_commands.app)
+app.add_typer(fault_commands.app, name="fault")
+app.add_typer(driver_commands.app, name="driver")
 
 
 def _print_version(wanted: bool) -> None:

@@ -12,6 +12,7 @@ Node = dict[str, Any]
 def print_status(status: dict[str, Any]) -> None:
     nodes = status["nodes"]
     print(f"Cluster {status['name']!r} (SIMULATED), Kubernetes {status['kubernetes']} at {status['server']}")
+    print(f"Metrics: {status['metrics']}")
     print(f"Logs: {status['logs']}")
     for warning in status["warnings"]:
         print(f"Warning: {warning}")
@@ -25,6 +26,26 @@ def print_status(status: dict[str, Any]) -> None:
         for node in nodes:
             groups.setdefault(node[by] or node["pool"], []).append(node)
         print_table((by.upper(), "READY", "PROFILE", "GPUS IN USE"), (_group_row(*group) for group in groups.items()))
+    if status["faults"]:
+        print()
+        print_faults(status["faults"])
+
+
+def print_faults(faults: list[dict[str, Any]]) -> None:
+    print_table(("FAULT", "KIND", "NODES", "DETAILS", "EXPIRES"), map(_fault_row, faults))
+
+
+def _fault_row(fault: dict[str, Any]) -> tuple[object, ...]:
+    nodes = ",".join(fault["nodes"][:3]) + (f" +{len(fault['nodes']) - 3}" if fault["nodes"][3:] else "")
+    details = " ".join(f"{key}={fault[key]}" for key in ("gpu", "nic", "code", "factor") if key in fault)
+    expiry = f"{fault['expiresAt'][:19]}Z" if fault["expiresAt"] else "-"
+    return (
+        fault["name"],
+        fault["kind"],
+        nodes or "-",
+        (details or "-") if fault["applied"] else f"not applied: {fault['message']}",
+        expiry,
+    )
 
 
 def _node_row(node: Node) -> tuple[object, ...]:

@@ -46,7 +46,14 @@ class ControlServer:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
         self._converging = asyncio.Lock()
-        self._verbs = {"converge": self._converge, "status": self._status, "exec": self._exec}
+        self._verbs = {
+            "converge": self._converge,
+            "status": self._status,
+            "exec": self._exec,
+            "fault-add": self._add_fault,
+            "fault-list": self._list_faults,
+            "fault-clear": self._clear_faults,
+        }
 
     async def serve(self, listener: socket.socket) -> None:
         calls = Tasks()
@@ -67,6 +74,8 @@ class ControlServer:
             caller.tell(result=await self._verbs[request["verb"]](request, caller))
         except (asyncio.IncompleteReadError, ConnectionError):
             pass
+        except msgspec.DecodeError as error:
+            caller.tell(error=f"a value is not a usable number or text: {error}", kind=InputError.__name__)
         except DryrackError as error:
             caller.tell(error=str(error), kind=type(error).__name__)
         except ApiError as error:
@@ -81,6 +90,21 @@ class ControlServer:
 
     async def _status(self, request: Obj, caller: _Caller) -> Obj:
         return await cluster_status(self._simulation)
+
+    async def _add_fault(self, request: Obj, caller: _Caller) -> Obj:
+        fault = await self._simulation.faults.add(
+            {key: value for key, value in request["spec"].items() if value is not None}
+        )
+        await self._simulation.wait_until_settled(fault["nodes"])
+        return fault
+
+    async def _list_faults(self, request: Obj, caller: _Caller) -> list[Obj]:
+        return self._simulation.faults.summaries()
+
+    async def _clear_faults(self, request: Obj, caller: _Caller) -> list[Obj]:
+        cleared = await self._simulation.faults.clear(request["names"], request["node"])
+        await self._simulation.wait_until_settled({node for fault in cleared for node in fault["nodes"]})
+        return cleared
 
     async def _exec(self, request: Obj, caller: _Caller) -> int:
         name = choose("node", request["node"], self._simulation.roster.plans)

@@ -1,6 +1,12 @@
 """Loopback ports."""
 
 import socket
+from typing import NamedTuple
+
+
+class Listeners(NamedTuple):
+    endpoint: socket.socket
+    metrics: socket.socket
 
 
 def listen_on(preferred: int = 0) -> socket.socket:

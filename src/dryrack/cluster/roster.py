@@ -1,12 +1,15 @@
 """Keeps the set of simulated nodes equal to the cluster's pools."""
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.config.plan import NodePlan, plan_nodes
 from dryrack.errors import StartError
+from dryrack.hardware.faults import Fault
 from dryrack.kube.objects import Key, annotations_of, name_of, uid_of
 from dryrack.node.kubelet import Kubelet
 from dryrack.node.simulated_node import HARDWARE, SimulatedNode, hardware_id
@@ -17,6 +20,8 @@ class Roster:
     def __init__(self, kubelet: Kubelet, stack: Stack) -> None:
         self._kubelet, self._stack = kubelet, stack
         self.plans: dict[str, NodePlan] = {}
+        self.faults_of: Callable[[str], Sequence[Fault]] = lambda name: ()
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def converge(self, spec: ClusterSpec) -> None:
         plans, objects = plan_nodes(spec), self._kubelet.node_objects
@@ -34,18 +39,31 @@ class Roster:
             if not (known := objects.get(node.key)) or uid_of(known) != uid_of(node.obj):  # deleted with kubectl
                 await self._kubelet.stop(name)
         self.plans = plans
-        await asyncio.gather(*map(self.bring_up, plans.values()))
+        self._kubelet.down &= plans.keys()
+        self._stack.note_down_nodes()
+        await asyncio.gather(*map(self.refresh, plans))
 
-    async def bring_up(self, plan: NodePlan) -> None:
-        kubelet = self._kubelet
-        running = kubelet.nodes.get(plan.build.name)
-        node = running or SimulatedNode(kubelet.runtime, plan, kubelet.node_objects.get(Key("", plan.build.name)))
-        await node.declare(plan, declared_labels(plan), msgspec.json.decode(msgspec.json.encode(plan.pool.taints)))
-        if running:
+    async def refresh(self, name: str) -> None:
+        """Bring one node in line with its plan and its faults. Switching it on again is a reboot."""
+        async with self._turns[name]:
+            if not (plan := self.plans.get(name)):
+                return
+            kubelet, faults = self._kubelet, self.faults_of(name)
+            running, is_down = kubelet.nodes.get(name), any(fault.kind == "node-down" for fault in faults)
+            node = running or SimulatedNode(kubelet.runtime, plan, kubelet.node_objects.get(Key("", name)))
+            repaired, node.faults = set(node.faults) - set(faults), faults
+            await node.declare(plan, declared_labels(plan), msgspec.json.decode(msgspec.json.encode(plan.pool.taints)))
+            if is_down != (name in kubelet.down):
+                kubelet.down ^= {name}
+                self._stack.note_down_nodes()
+            if is_down:
+                await kubelet.stop(name)
+            elif not running:
+                kubelet.start(node)
+                self._stack.attend(node)
+            elif repaired:
+                await self._stack.restart_crashed(node)
             await asyncio.sleep(0)  # its components wake, and so count as unsettled until they have caught up
-        else:
-            kubelet.start(node)
-            self._stack.attend(node)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._kubelet.stop, list(self._kubelet.nodes)))

@@ -3,7 +3,8 @@
 import asyncio
 import gc
 import socket
-from collections.abc import Callable
+import ssl
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
@@ -14,8 +15,9 @@ from aiohttp import web
 from dryrack.cluster.children import Children, log_tail
 from dryrack.cluster.control_plane import ControlPlane
 from dryrack.cluster.credentials import client_tls, encoded, endpoint_tls
+from dryrack.cluster.fault_controller import FaultController
 from dryrack.cluster.folders import ClusterFolder, cache_folder
-from dryrack.cluster.ports import port_of
+from dryrack.cluster.ports import Listeners, port_of
 from dryrack.cluster.roster import Roster
 from dryrack.concurrency import Tasks
 from dryrack.config.cluster_file import ClusterSpec
@@ -24,7 +26,7 @@ from dryrack.kube.client import ApiError, Client, Connection
 from dryrack.kube.events import Recorder
 from dryrack.kube.informer import Informers
 from dryrack.kube.objects import Key, dig, key_of
-from dryrack.kube.resources import CONFIG_MAPS, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
+from dryrack.kube.resources import CONFIG_MAPS, FAULTS, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
 from dryrack.node.endpoint.server import NodeEndpoint
 from dryrack.node.images import Images
 from dryrack.node.kubelet import Kubelet
@@ -49,12 +51,13 @@ class Simulation:
         control_plane: ControlPlane,
         children: Children,
         bwrap: Path,
-        listener: socket.socket,
+        listeners: Listeners,
     ) -> None:
         self.folder, self.spec, self.control_plane, self.children = folder, spec, control_plane, children
-        self._listener, self._tasks, self._cleanup = listener, Tasks(), AsyncExitStack()
+        self.metrics_url = f"http://127.0.0.1:{port_of(listeners.metrics)}/metrics"
+        self._listeners, self._tasks, self._cleanup = listeners, Tasks(), AsyncExitStack()
         self._endpoint = Endpoint(
-            f"https://127.0.0.1:{port_of(listener)}",
+            f"https://127.0.0.1:{port_of(listeners.endpoint)}",
             encoded(folder.pki / "endpoint-ca.crt"),
             folder.pki / "endpoint-client.crt",
             folder.pki / "endpoint-client.key",
@@ -114,7 +117,7 @@ class Simulation:
             images=Images(cache_folder() / "images"),
             sandboxes=self.sandboxes,
             folder=self.folder.path / "kubelet",
-            endpoint_port=port_of(self._listener),
+            endpoint_port=port_of(self._listeners.endpoint),
             kubelet_version=msgspec.json.decode(await client.request("GET", "/version"))["gitVersion"],
         )
         self._tasks.spawn(runtime.recorder.run())
@@ -131,12 +134,10 @@ class Simulation:
         await self.stack.start()
         self.roster = Roster(self.kubelet, self.stack)
         cleanup.push_async_callback(self.roster.close)
-        application = web.Application(client_max_size=64 << 20)
-        application.add_routes([*NodeEndpoint(self.kubelet).routes(), *self.stack.routes])
-        runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
-        await runner.setup()
-        cleanup.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, self._listener, ssl_context=endpoint_tls(self.folder)).start()
+        self.faults = FaultController(self._context, self.roster, await self._informers.of(FAULTS))
+        routes = [*NodeEndpoint(self.kubelet).routes(), *self.stack.routes]
+        await _serve(routes, self._listeners.endpoint, endpoint_tls(self.folder), cleanup)
+        await _serve(self.stack.open_routes, self._listeners.metrics, None, cleanup)
 
     async def converge(self, spec: ClusterSpec, report: Callable[[str], None]) -> None:
         """Returns when a GPU pod can run on every node."""
@@ -150,15 +151,19 @@ class Simulation:
                 lambda: wanted["data"].items() <= dig(config_maps.get(key_of(wanted)), "data", default={}).items()  # noqa: B023
             )
         await self.roster.converge(spec)
+        self.faults.resync()
+        await self.faults.settled()
         await asyncio.shield(self._controllers_started)
-        await self._wait_until_settled(report)
+        await self.wait_until_settled(self.kubelet.nodes, report)
         while not await self.client.find(SERVICE_ACCOUNTS, Key("default", "default")):
             await asyncio.sleep(_LOOK_EVERY)
         self.children.restart = True
 
-    async def _wait_until_settled(self, report: Callable[[str], None]) -> None:
-        loop, total = asyncio.get_running_loop(), len(self.kubelet.nodes)
-        waiting, before, deadline = dict.fromkeys(self.kubelet.nodes, ""), None, 0.0
+    async def wait_until_settled(
+        self, names: Collection[str], report: Callable[[str], None] = lambda text: None
+    ) -> None:
+        loop, total = asyncio.get_running_loop(), len(names)
+        waiting, before, deadline = dict.fromkeys(names, ""), None, 0.0
         while True:
             nodes = [node for name in waiting if (node := self.kubelet.nodes.get(name))]
             waiting = {node.name: what for node in nodes if (what := self.stack.unsettled_on(node))}
@@ -174,3 +179,14 @@ class Simulation:
                 )
                 raise StartError(f"still waiting for {what} after {STALL_SECONDS} s:\n{tail}")
             await asyncio.sleep(_LOOK_EVERY * (1 + len(waiting) / 50))
+
+
+async def _serve(
+    routes: Sequence[web.RouteDef], listener: socket.socket, tls: ssl.SSLContext | None, cleanup: AsyncExitStack
+) -> None:
+    application = web.Application(client_max_size=64 << 20)
+    application.add_routes(routes)
+    runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    cleanup.push_async_callback(runner.cleanup)
+    await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()

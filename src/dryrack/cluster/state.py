@@ -16,6 +16,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     version: int = STATE_VERSION
     spec: ClusterSpec
     api_port: int = 0  # kept, so that copies of the kubeconfig outlive a restart
+    metrics_port: int = 0
 
 
 class _Versioned(msgspec.Struct):

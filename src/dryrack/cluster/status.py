@@ -19,6 +19,8 @@ async def cluster_status(simulation: "Simulation") -> Obj:
         "simulated": True,
         "server": simulation.control_plane.server,
         "kubeconfig": str(simulation.folder.kubeconfig),
+        "metrics": simulation.metrics_url,
+        "faults": simulation.faults.summaries(),
         "logs": str(simulation.folder.logs),
         "kubernetes": simulation.kubelet.runtime.kubelet_version,
         "without": simulation.spec.without,

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from dryrack.cluster.children import Children
 from dryrack.cluster.control_plane import ControlPlane
 from dryrack.cluster.folders import ClusterFolder
-from dryrack.cluster.ports import free_port, listen_on, port_of
+from dryrack.cluster.ports import Listeners, free_port, listen_on, port_of
 from dryrack.cluster.state import load_state, save_state
 from dryrack.concurrency import cancel, readable
 from dryrack.errors import StartError
@@ -53,18 +53,19 @@ async def supervise(folder: ClusterFolder, launch: dict[str, Any]) -> None:
 async def _run(folder: ClusterFolder, launch: dict[str, Any], children: Children) -> None:
     state = load_state(folder)
     assert state, "`up` writes it first"
-    endpoint = listen_on()
-    save_state(folder, state := replace(state, api_port=free_port(state.api_port)))
+    listeners = Listeners(listen_on(), listen_on(state.metrics_port))
+    state = replace(state, api_port=free_port(state.api_port), metrics_port=port_of(listeners.metrics))
+    save_state(folder, state)
     binaries = {name: Path(path) for name, path in launch["binaries"].items()}
-    control_plane = ControlPlane(folder, binaries, children, state.spec.feature_gates, state.api_port)
+    control_plane = ControlPlane(folder, binaries, children, state.spec.kubernetes_gates, state.api_port)
     control_plane.start_etcd()
-    control_plane.start_api_server(port_of(endpoint))
+    control_plane.start_api_server(port_of(listeners.endpoint))
 
     # Imported only now, while the API server starts.
     from dryrack.cluster.control_server import ControlServer
     from dryrack.cluster.simulation import Simulation
 
-    async with Simulation(folder, state.spec, control_plane, children, binaries["bwrap"], endpoint) as simulation:
+    async with Simulation(folder, state.spec, control_plane, children, binaries["bwrap"], listeners) as simulation:
         await ControlServer(simulation).serve(socket.socket(fileno=launch["control"]))
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, field
 
+from dryrack.config.driver_gates import DEFAULTS
 from dryrack.config.profile_file import as_profile
 from dryrack.config.topology import Topology
 from dryrack.hardware.machine import LinkLayer
@@ -113,3 +114,16 @@ class ClusterSpec(Record, frozen=True, kw_only=True):
         for gate in self.feature_gates:
             if not re.fullmatch(r"[A-Za-z0-9]+", gate):
                 raise ValueError(f"featureGates: {gate!r} is not the name of a gate")
+
+    # Device taints need a gate on each side, and one without the other does nothing; so each turns the other on.
+    @property
+    def kubernetes_gates(self) -> dict[str, bool]:
+        return (
+            {"DRADeviceTaints": True} if self.driver_gates.get("NVMLDeviceHealthCheck") else {}
+        ) | self.feature_gates
+
+    @property
+    def dra_driver_gates(self) -> dict[str, bool]:
+        return (
+            DEFAULTS | {"NVMLDeviceHealthCheck": self.feature_gates.get("DRADeviceTaints", False)} | self.driver_gates
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dryrack.driver import check_fabric, imex_ctl, infiniband, mpirun, waiting
+from dryrack.driver import check_fabric, dmesg, imex_ctl, infiniband, mpirun, waiting
 from dryrack.driver.nccl import perf
 from dryrack.driver.process import Program
 from dryrack.driver.smi import command as smi
@@ -32,6 +32,7 @@ TOOLS = {
     "nvidia-smi": _from_driver(smi.main),
     "check-fabric": _from_driver(check_fabric.main),
     "nvidia-imex-ctl": _from_driver(imex_ctl.main, lambda view: view.profile.fabric == "multi-node"),
+    "dmesg": Tool(dmesg.main),
     "ibstat": Tool(infiniband.ibstat),
     "ibv_devinfo": Tool(infiniband.ibv_devinfo),
     "sshd": Tool(mpirun.sshd, folders=("/usr/sbin",)),

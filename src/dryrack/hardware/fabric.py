@@ -136,7 +136,8 @@ def _costs(collective: Collective, layout: Layout) -> Iterator[_Cost]:
     else:
         passes = 2 if collective == "all_reduce" else 1
         share = bus_factor(collective, ranks) / (1 if collective == "all_reduce" else GATHER_EFFICIENCY)
-        yield _Cost("ring", local * share, rails * share, passes * ((ranks - count) * hop + count * crossing))
+        relief = (largest - 1) / largest if count > 1 else 1  # one hop in each island leaves by a NIC instead
+        yield _Cost("ring", local * share * relief, rails * share, passes * ((ranks - count) * hop + count * crossing))
     if collective != "all_reduce" or ranks == 1:
         return
     # A double binary tree sends the data out of an island twice, but only once when there are just two.

@@ -2,9 +2,11 @@
 
 import hashlib
 import uuid
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dryrack.hardware import mig
 from dryrack.hardware.profile import Profile
@@ -46,20 +48,27 @@ class Build(Struct, frozen=True, kw_only=True):
         return f"182{uuid.UUID(stable_uuid(self.rack, 'chassis')).int % 10**10:010d}"
 
 
+class Load(Struct, frozen=True):
+    """What the pods on a GPU claim to use."""
+
+    utilization: int = 0
+    memory: int = 0
+
+
 class MigDevice(Struct, frozen=True):
     uuid: str
     placement: mig.Placement
+    load: Load = Load()
 
     @property
     def profile(self) -> mig.MigProfile:
         return self.placement.profile
 
 
-class Load(Struct, frozen=True):
-    """What the pods on a GPU claim to use."""
-
-    utilization: int = 0
-    memory: int = 0
+class Xid(Struct, frozen=True):
+    id: str  # tells two errors of one code apart
+    code: int
+    at: float
 
 
 class Gpu(Struct, frozen=True, kw_only=True):
@@ -72,6 +81,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
     mig_enabled: bool = False
     slices: tuple[MigDevice, ...] = ()
     load: Load = Load()
+    xids: tuple[Xid, ...] = ()
     lost: bool = False
     uncorrectable_errors: int = 0
     speed: float = 1.0  # the share of its clock that throttling leaves
@@ -99,6 +109,9 @@ class Machine(Struct, frozen=True, kw_only=True):
     gpudirect: bool = True
     corrupts: bool = False
     hangs: bool = False
+    has_imex: bool = True
+    plugin_is_silent: bool = False
+    booted_at: float = 0
 
     @property
     def name(self) -> str:
@@ -121,13 +134,29 @@ class Machine(Struct, frozen=True, kw_only=True):
         return self.build.clique if self.fabric_registered else None
 
 
-def assemble(build: Build, layout: mig.Layout = ()) -> Machine:
+def assemble(build: Build, layout: mig.Layout = (), booted_at: float = 0) -> Machine:
     """A healthy machine, with each GPU partitioned as `layout` says."""
     layouts = dict(enumerate(layout))
     gpus = tuple(_gpu(build, minor, layouts.get(minor)) for minor in range(build.gpu_count))
     model = build.profile.nics
     nics = tuple(_nic(build, gpu, model.rate) for gpu in gpus) if model and build.link_layer else ()
-    return Machine(build=build, gpus=gpus, nics=nics)
+    return Machine(build=build, gpus=gpus, nics=nics, booted_at=booted_at)
+
+
+def loaded(machine: Machine, loads: Mapping[str, Load]) -> Machine:
+    """`loads` is by the UUID of a GPU or slice. A slice's share counts towards its GPU."""
+
+    def under_load(gpu: Gpu) -> Gpu:
+        slices = tuple(replace(device, load=loads.get(device.uuid, Load())) for device in gpu.slices)
+        busy = (
+            sum(device.load.utilization * device.profile.shape.compute_slices for device in slices)
+            // mig.COMPUTE_SLICES
+        )
+        return replace(
+            gpu, slices=slices, load=loads.get(gpu.uuid, Load(busy, sum(device.load.memory for device in slices)))
+        )
+
+    return replace(machine, gpus=tuple(map(under_load, machine.gpus))) if loads else machine
 
 
 def _gpu(build: Build, minor: int, layout: mig.GpuLayout) -> Gpu:

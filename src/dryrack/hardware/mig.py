@@ -46,6 +46,7 @@ class MigProfile(Struct, frozen=True):
     id: int
     shape: Shape
     memory: int
+    bar1: int
     multiprocessors: int
     copy_engines: int
     decoders: int
@@ -91,6 +92,7 @@ def _mig_profile(board: Profile, size: MigSize, name: str, shape_id: int) -> Mig
         id=shape_id,
         shape=SHAPES[shape_id],
         memory=size.memory,
+        bar1=board.memory.bar1 * SHAPES[shape_id].memory_slices // MEMORY_SLICES - 1,
         multiprocessors=size.multiprocessors,
         copy_engines=size.copy_engines,
         decoders=decoders,

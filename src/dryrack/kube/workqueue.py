@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
-from dryrack.concurrency import Tasks
+from dryrack.concurrency import Signal, Tasks
 from dryrack.kube.client import ApiError, Conflict, NotFound
 from dryrack.kube.informer import Informer
 from dryrack.kube.objects import Obj
@@ -23,6 +23,7 @@ class WorkQueue(Generic[K]):
         self._pause = pause
         self._reconcile, self._tasks = reconcile, tasks
         self._slots = asyncio.Semaphore(workers)
+        self._drained = Signal()
         self._dirty: set[K] = set()
         self._running: set[K] = set()
         self._failures: dict[K, int] = {}
@@ -33,6 +34,9 @@ class WorkQueue(Generic[K]):
         if key not in self._running:
             self._running.add(key)
             self._tasks.spawn(self._drain(key))
+
+    async def idle(self) -> None:
+        await self._drained.until(lambda: not self._running)
 
     def follow(self, informer: Informer, key_for: Callable[[Obj], K | None]) -> None:
         """Queue the key of each object that changes, before and after. A false key is no work."""
@@ -66,6 +70,7 @@ class WorkQueue(Generic[K]):
                 await asyncio.sleep(self._pause)
         finally:
             self._running.discard(key)
+            self._drained.notify()
 
     async def _attempt(self, key: K) -> None:
         try:

@@ -170,6 +170,8 @@ class Instance:
         if self._closed or not argv:
             raise StartFailure("the container is not running" if argv else "no command was given")
         env = {**({"TERM": "xterm"} if streams.terminal else {}), **self.env, **(extra_env or {})}
+        if argv[0] == "tar":  # as `kubectl cp` runs it: a sandbox has one user, so files cannot be given away
+            env.setdefault("TAR_OPTIONS", "--no-same-owner")
         call = builtin_call(argv)
         if call and call.tool.present(self.view()):
             stdout, stderr = (_cooked(streams.stdout),) * 2 if streams.terminal else (streams.stdout, streams.stderr)

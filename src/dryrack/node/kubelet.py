@@ -18,6 +18,7 @@ class Kubelet:
     def __init__(self, runtime: Runtime, nodes: Informer, pods: Informer) -> None:
         self.runtime, self.node_objects = runtime, nodes
         self.nodes: dict[str, SimulatedNode] = {}
+        self.down: set[str] = set()  # the nodes that a fault has switched off
         self.pods_on = pods.index(node_of)
         self._workers: dict[Key, PodWorker] = {}
         self._remove_orphans(pods)

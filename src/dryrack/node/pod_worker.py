@@ -12,6 +12,7 @@ import msgspec
 
 from dryrack.concurrency import Signal, Tasks, cancel
 from dryrack.driver.view import Grant
+from dryrack.hardware.machine import Load
 from dryrack.kube.client import ApiError, Conflict, NotFound
 from dryrack.kube.objects import (
     Obj,
@@ -33,6 +34,7 @@ from dryrack.node.confined_paths import remove_tree
 from dryrack.node.container import RETRY_SECONDS, Container
 from dryrack.node.devices import Allocation
 from dryrack.node.downward import HOST_IP
+from dryrack.node.load import load_annotations, load_of
 from dryrack.node.pod_status import Ending, pod_status
 from dryrack.node.sources import MissingSource
 from dryrack.node.volumes import PodVolumes
@@ -87,11 +89,21 @@ class PodWorker:
         return self.gone or has_ended(self.pod)
 
     def update(self, pod: Obj | None) -> None:
+        load_before = load_annotations(self.pod)
         self.pod, self.gone = pod or self.pod, pod is None
+        if load_annotations(self.pod) != load_before:
+            self.node.weigh_load()
         if self._was_overruled():
             self._published = self.pod["status"]
         self.updated.notify()
         self.changed.notify()
+
+    def load(self, total_memory: int) -> Load:
+        try:
+            return load_of(self.pod, total_memory)
+        except ValueError as error:
+            self.event("InvalidAnnotation", str(error), warning=True)
+            return Load()
 
     def _was_overruled(self) -> bool:
         """The node controller marks the pods of a silent node unready, but leaves their containers' condition."""
@@ -213,6 +225,8 @@ class PodWorker:
             self.grants |= {name: self.grants.get(name, Grant()) | grant for name, grant in claimed.items()}
             self.awaits_claims = False
             self.node.occupants_changed.notify()
+        if any(load_annotations(self.pod)):
+            self.node.weigh_load()
         self.ip = self.ip or (HOST_IP if self.pod["spec"].get("hostNetwork") else self.runtime.addresses.take())
         for container in self.containers[: -len(apps)]:
             if not await self._initialise(container):

@@ -14,7 +14,8 @@ import msgspec
 from dryrack.concurrency import Signal, Tasks
 from dryrack.config.plan import NodePlan, gpu_layout
 from dryrack.driver.imex import ImexDaemon
-from dryrack.hardware.machine import Machine, assemble, stable_uuid
+from dryrack.hardware.faults import APPLICATION_XIDS, Fault, afflicted
+from dryrack.hardware.machine import Load, Machine, assemble, loaded, stable_uuid
 from dryrack.hardware.mig import Layout
 from dryrack.kube.client import ApiError, Conflict, NotFound
 from dryrack.kube.objects import Key, Obj, annotations_of, dig, is_ready, label_changes, labels_of, parse_quantity
@@ -60,7 +61,10 @@ class SimulatedNode:
         self.layout: Layout = (
             msgspec.json.decode(stored, type=Layout) if stored else (gpu_layout(plan.pool),) * plan.build.gpu_count
         )
-        self.machine: Machine = assemble(plan.build, self.layout)
+        self.faults: Sequence[Fault] = ()
+        self._delivered_xids: set[tuple[str, str]] = set()  # by whom, and which: an event is delivered only once
+        self._loads: dict[str, Load] = {}
+        self.machine: Machine = assemble(plan.build, self.layout, booted_at=time.time())
         self._boot_id, self._booted_at = str(uuid.uuid4()), time.monotonic()
         self._device_resources: set[str] = set()
 
@@ -86,8 +90,35 @@ class SimulatedNode:
             self.changed.notify()
 
     def reassemble(self) -> None:
-        self.machine = assemble(self.plan.build, self.layout)
+        healthy = assemble(self.plan.build, self.layout, self.machine.booted_at)
+        self.machine = afflicted(loaded(healthy, self._loads), self.faults)
         self.changed.notify()
+
+    def weigh_load(self) -> None:
+        """Pods that share a GPU add up."""
+        sizes = {device.uuid: device.profile.memory for gpu in self.machine.gpus for device in gpu.slices}
+        loads = {}
+        for device, workers in self.devices_in_use().items():
+            size = sizes.get(device, self.machine.profile.memory.total)
+            if shares := [load for worker in workers if (load := worker.load(size)) != Load()]:
+                loads[device] = Load(
+                    min(100, sum(one.utilization for one in shares)), min(size, sum(one.memory for one in shares))
+                )
+        if loads != self._loads:
+            self._loads = loads
+            self.reassemble()
+
+    def fatal_xids(self, listener: str, heard: set[str]) -> dict[str, int]:
+        """The GPUs that a plugin holds to be broken, by UUID. What its predecessor heard is forgotten."""
+        broken = {}
+        for gpu in self.machine.gpus:
+            for xid in (xid for xid in gpu.xids if xid.code not in APPLICATION_XIDS):
+                if (listener, xid.id) not in self._delivered_xids:
+                    self._delivered_xids.add((listener, xid.id))
+                    heard.add(xid.id)
+                if xid.id in heard or gpu.lost:
+                    broken[gpu.uuid] = xid.code
+        return broken
 
     async def partition(self, layout: Layout) -> None:
         """MIG geometry survives a restart, so it is kept on the Node."""
@@ -169,6 +200,8 @@ class SimulatedNode:
         if self.occupants.pop(worker.uid, None):
             del self.devices.allocations[worker.uid]
             self.runtime.addresses.release(worker.ip)
+            if self._loads:
+                self.weigh_load()
             self.occupants_changed.notify()
 
     def devices_in_use(self) -> dict[str, list[PodWorker]]:

@@ -36,11 +36,16 @@ class Presence:
     def __init__(self, context: StackContext) -> None:
         self._always = not context.has_pods
         self._runs: list[ComponentRun] = []
-        self._changed = Signal()
+        self._changed, self._stranded = Signal(), False
 
     @property
     def is_up(self) -> bool:
-        return self._always or bool(self._runs)
+        return self._always or self._stranded or bool(self._runs)
+
+    def set_stranded(self, stranded: bool) -> None:
+        """Its pod is on a node that is down. Real controllers live on other machines than GPUs, so it carries on."""
+        self._stranded = stranded
+        self._changed.notify()
 
     async def component(self, run: ComponentRun) -> None:
         self._runs.append(run)
@@ -66,7 +71,8 @@ class Running:
     on_nodes: Mapping[str, Component] = field(default_factory=dict)  # those that follow their node's changes
     others: Mapping[str, Component] = field(default_factory=dict)
     controllers: Mapping[str, Presence] = field(default_factory=dict)
-    routes: Sequence[web.RouteDef] = ()
+    routes: Sequence[web.RouteDef] = ()  # for the control plane alone
+    open_routes: Sequence[web.RouteDef] = ()  # for anyone on this machine, so read-only
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from aiohttp import web
 
@@ -11,8 +12,9 @@ from dryrack.concurrency import cancel
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.config.plan import NodePlan
 from dryrack.kube.client import Client, NotFound
+from dryrack.kube.manifests import load_manifests
 from dryrack.kube.objects import Obj, condition_of, dig, is_deleting, is_ready, key_of, labels_of, name_of, timestamp
-from dryrack.kube.resources import CRDS, DAEMON_SETS, DEVICE_CLASSES, SLICES, Resource, resource_of
+from dryrack.kube.resources import CRDS, DAEMON_SETS, DEVICE_CLASSES, PODS, SLICES, Resource, resource_of
 from dryrack.node.components import Component, ComponentRun, run_component
 from dryrack.node.node_object import kubelet_labels
 from dryrack.node.simulated_node import SimulatedNode
@@ -54,6 +56,7 @@ def declared_labels(plan: NodePlan) -> dict[str, str]:
 class Manifests:
     def __init__(self, spec: ClusterSpec, endpoint: Endpoint) -> None:
         self.objects = [obj for addon in wanted_addons(spec) for obj in addon.manifests(spec, endpoint)]
+        self.objects += load_manifests(Path(__file__).with_name("fault_crd.yaml"))
         self._spec = spec
         for obj in self.objects:
             obj["metadata"]["labels"] = labels_of(obj) | {MANAGED_LABEL: "true"}
@@ -101,6 +104,10 @@ class Manifests:
         return {container["command"][0]: pod["nodeSelector"] for pod in pods for container in pod["containers"]}
 
 
+def _command_of(pod: Obj) -> str:
+    return str(pod["spec"]["containers"][0].get("command", [""])[0])
+
+
 async def _release_instances(client: Client, definition: Obj) -> None:
     """Their controller is gone, so nobody else would remove their finalizers."""
     spec = definition["spec"]
@@ -119,6 +126,7 @@ class Stack:
         self._on_nodes: dict[str, Component] = {}
         self._controllers: dict[str, Presence] = {}
         self.routes: list[web.RouteDef] = []
+        self.open_routes: list[web.RouteDef] = []
 
     async def start(self) -> None:
         components = self._context.kubelet.runtime.components
@@ -128,6 +136,7 @@ class Stack:
             self._on_nodes |= running.on_nodes
             self._controllers |= running.controllers
             self.routes += running.routes
+            self.open_routes += running.open_routes
             components |= {**(running.on_nodes if self._context.has_pods else {}), **running.others}
         components |= {name: presence.component for name, presence in self._controllers.items()}
 
@@ -161,13 +170,26 @@ class Stack:
             starting = not is_ready(pod) and not any(
                 entry["restartCount"] for entry in dig(pod, "status", "containerStatuses", default=())
             )
-            if (
-                starting
-                and not is_deleting(pod)
-                and pod["spec"]["containers"][0].get("command", [""])[0] in self._selectors
-            ):
+            if starting and not is_deleting(pod) and _command_of(pod) in self._selectors:
                 return name_of(pod)
         return None if node.is_reported else "its status"
+
+    def note_down_nodes(self) -> None:
+        kubelet = self._context.kubelet
+        stranded = {_command_of(pod) for name in kubelet.down for pod in kubelet.pods_on(name)}
+        for name, presence in self._controllers.items():
+            presence.set_stranded(name in stranded)
+
+    async def restart_crashed(self, node: SimulatedNode) -> None:
+        """After a repair, a component need not sit out its back-off."""
+        for worker in list(node.occupants.values()):
+            if any(
+                node.components.get(container.get("command", [""])[0]) == "crashed"
+                for container in worker.pod["spec"]["containers"]
+            ):
+                await self._context.client.delete(PODS, worker.pod)
+        for name in [name for name, state in node.components.items() if state == "crashed"]:
+            del node.components[name]
 
     def absent_controller(self) -> str | None:
         return next((name for name, presence in self._controllers.items() if not presence.is_up), None)

@@ -124,6 +124,8 @@ class Communicator:
         return fabric.Layout(tuple(map(self._island, self.islands)), fabric.NETWORKS[kind or "tcp"])
 
     def check_alive(self) -> None:
+        if self.uses_mnnvl and (cut := next((host for host in self.hosts if not host.machine.clique), None)):
+            raise cuda_failure(cut.name, "uncorrectable NVLink error detected during the execution")
         survivor = next((host.name for host in self.hosts if host.place.is_running), self.hosts[0].name)
         for host in self.hosts:
             peer, now = f"{host.place.address}<41002>", {nic.index: nic for nic in host.machine.nics}

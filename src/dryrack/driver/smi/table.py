@@ -69,7 +69,7 @@ def _mig_box(gpus: list[VisibleGpu]) -> list[str]:
         for index, device in enumerate(visible.slices):
             size = device.profile
             ids = f"{visible.index:>3} {device.placement.instance_id:>4}   0 {index:>3}  "
-            memory, bar1 = f"0MiB / {size.memory:>5}MiB", f"0MiB / {size.shape.memory_slices * 16384 - 1:>5}MiB"
+            memory, bar1 = f"0MiB / {size.memory:>5}MiB", f"0MiB / {size.bar1:>5}MiB"
             engines = f"{size.copy_engines:>3}   0 {size.decoders:>4} {size.ofa_engines:>4} {size.jpeg_engines:>4} "
             lines += [
                 f"|{ids}|{memory:>30}    |{size.multiprocessors:>3}      0 |{engines}|",

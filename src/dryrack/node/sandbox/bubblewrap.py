@@ -10,11 +10,13 @@ from pathlib import Path
 
 from dryrack import native
 from dryrack.concurrency import Tasks, exit_of
+from dryrack.driver.nvml.library import NAME as NVML
+from dryrack.driver.nvml.library import Library
 from dryrack.driver.process import Sink, Surroundings
 from dryrack.driver.tool_server import serving_tools
 from dryrack.node.confined_paths import remove_tree
 from dryrack.node.sandbox.control import Control
-from dryrack.node.sandbox.filesystem import INIT, Blueprint, Filesystem
+from dryrack.node.sandbox.filesystem import INIT, PRIVATE, Blueprint, Filesystem
 from dryrack.node.sandbox.process import Pump, SandboxedProcess
 from dryrack.node.streams import Command, StartFailure, Streams
 
@@ -30,13 +32,15 @@ REMEDY = (
 
 
 class Sandbox:
-    def __init__(self, control: Control, pid: int, tasks: Tasks, cleanup: AsyncExitStack) -> None:
-        self._control, self._tasks, self._cleanup = control, tasks, cleanup
+    def __init__(self, control: Control, pid: int, env: dict[str, str], tasks: Tasks, cleanup: AsyncExitStack) -> None:
+        self._control, self._env, self._tasks, self._cleanup = control, env, tasks, cleanup
         self.root = Path(f"/proc/{pid}/root")
 
     async def spawn(self, argv: Sequence[str], env: Mapping[str, str], cwd: str, streams: Streams) -> Command:
         try:
-            return await SandboxedProcess(self._control, streams).start(argv, env, cwd, str(self.root), self._tasks)
+            return await SandboxedProcess(self._control, streams).start(
+                argv, {**self._env, **env}, cwd, str(self.root), self._tasks
+            )
         except OSError as error:
             raise StartFailure(f"cannot connect the process: {error}") from None
 
@@ -66,11 +70,13 @@ class Sandboxes:
             folder = Path(tempfile.mkdtemp(dir=self._folder))
             cleanup.callback(remove_tree, folder)
             await cleanup.enter_async_context(serving_tools(folder / "tools.sock", surroundings))
+            tasks, control = Tasks(), Control(on_terminate)
+            cleanup.callback(control.close)
+            if blueprint.view.has_driver:
+                tasks.spawn(_keep_current(Library(folder / NVML, blueprint.view), surroundings))
             output, their_output = os.pipe()
             cleanup.callback(os.close, output)
-            tasks, control = Tasks(), Control(on_terminate)
             cleanup.push_async_callback(tasks.close)
-            cleanup.callback(control.close)
             with ExitStack() as theirs:
                 theirs.callback(os.close, their_output)
                 theirs.callback(control.far_end.close)
@@ -81,7 +87,8 @@ class Sandboxes:
                     f"cannot create the sandbox: {os.read(output, 4096).decode(errors='replace').strip()}"
                 )
             Pump(output, log, tasks)  # for those who write to /proc/1/fd/1
-            return Sandbox(control, pid, tasks, cleanup.pop_all())
+            env = {} if overlay else {"LD_LIBRARY_PATH": PRIVATE}  # /usr has no room for the library's link
+            return Sandbox(control, pid, env, tasks, cleanup.pop_all())
 
     def _launch(
         self, blueprint: Blueprint, filesystem: Filesystem, overlay: bool, control: Control, output: int
@@ -124,6 +131,12 @@ class Sandboxes:
             return (
                 (trial.communicate()[1].decode(errors="replace").strip() or f"exit code {failed}") if failed else None
             )
+
+
+async def _keep_current(library: Library, surroundings: Surroundings) -> None:
+    while True:
+        library.update(surroundings.view())
+        await surroundings.disturbed()
 
 
 async def _end(control: Control, process: subprocess.Popen[bytes]) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 from dryrack import native
+from dryrack.driver.nvml.library import NAME as NVML
 from dryrack.driver.tools import TOOLS, installed_tools
 from dryrack.driver.view import View
 from dryrack.node.confined_paths import open_inside, resolve_inside
@@ -25,6 +26,7 @@ INIT = f"{PRIVATE}/init"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 DEFAULT_SHM_BYTES = 64 << 20
 _NCCL_TESTS_FOLDERS = ("/opt/nccl_tests/build", "/opt/nccl-tests/build")  # where the usual images have them
+_LIBRARY_FOLDERS = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib")
 _LINKS_INTO_USR = ("bin", "sbin", "lib", "lib32", "lib64")
 _HOST_ETC = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "os-release", "services", "protocols"),
@@ -79,6 +81,7 @@ class Filesystem:
             *self._kernel(shared),
             *("--ro-bind", native.INIT, INIT, "--ro-bind", native.TOOL, f"{PRIVATE}/tool"),
             *("--ro-bind", self._folder / "tools.sock", f"{PRIVATE}/tools.sock"),
+            *("--ro-bind-try", self._folder / NVML, f"{PRIVATE}/{NVML}"),
             *("--perms", "1777", "--dir", self._resolved("/tmp"), "--dir", self._resolved(home_of(blueprint.uid))),
             *("--dir", self._resolved(blueprint.workdir)),
             *self._volumes(),
@@ -120,6 +123,12 @@ class Filesystem:
                     self._in_layer(f"{folder}/{name}").symlink_to(f"{PRIVATE}/tool")
             if name not in installed and tool.installed and overlay and os.path.lexists(f"/usr/bin/{name}"):
                 os.mknod(self._in_layer(f"/usr/bin/{name}"), stat.S_IFCHR, 0)  # a whiteout hides the host's own
+        root = blueprint.image.rootfs or Path("/")
+        for folder in {self._resolved(folder) for folder in _LIBRARY_FOLDERS} if blueprint.view.has_driver else ():
+            for name in (
+                (NVML, NVML.removesuffix(".1")) if (root / folder.lstrip("/")).is_dir() or folder == "/usr/lib" else ()
+            ):
+                self._in_layer(f"{folder}/{name}").symlink_to(f"{PRIVATE}/{NVML}")
         # Without root the host's folders are not ours, even in an overlay, unless the layer has them too.
         for path in (
             "/usr/bin",

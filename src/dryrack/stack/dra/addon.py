@@ -3,7 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-from dryrack.config import driver_gates
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.kube.objects import Obj
 from dryrack.kube.resources import CLAIM_TEMPLATES, DAEMON_SETS, SLICES
@@ -22,7 +21,7 @@ def _manifests(spec: ClusterSpec, endpoint: Endpoint) -> list[Obj]:
 
 
 async def _start(context: StackContext) -> Running:
-    gates = driver_gates.DEFAULTS | context.spec.driver_gates
+    gates = context.spec.dra_driver_gates
     slices, templates, daemon_sets = await context.informers.all_of(SLICES, CLAIM_TEMPLATES, DAEMON_SETS)
     domains = await Domains.start(context, gates)
     if gates["ComputeDomainCliques"]:

@@ -88,8 +88,10 @@ class Daemon:
             if not listed and len(members) >= MAX_NODES_PER_IMEX_DOMAIN:
                 run.log(f"no available indices within maxNodesPerIMEXDomain ({MAX_NODES_PER_IMEX_DOMAIN})", error=True)
             self._write_peers()
+            if not run.node.machine.has_imex:
+                run.log("error starting nvidia-imex: executable file not found in $PATH", error=True)
             if not self._killed:
-                self._set_running(listed and (self.ready or self._has_quorum()))
+                self._set_running(listed and run.node.machine.has_imex and (self.ready or self._has_quorum()))
 
     def _has_quorum(self) -> bool:
         """Without DNS names IMEX needs every address before it starts."""

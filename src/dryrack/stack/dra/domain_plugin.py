@@ -58,6 +58,8 @@ class DomainDriver:
                         if str(cause) != reported:
                             self._run.log(f"Reconcile: {_failure(claim, cause)} (attempt {attempt})", error=True)
                         reported = str(cause)
+                    if not self._node.machine.has_imex:
+                        break  # waiting out the 45 s would only delay the event
         raise PrepareError("prepare dynamic resources: NodePrepareResources skipped 1 ResourceClaims")
 
     async def _attempt(self, claim: Obj) -> dict[str, Grant]:
@@ -100,7 +102,7 @@ class DomainDriver:
                 "label already exists for a different ComputeDomain"
             )
         await self._node.set_labels({DOMAIN_LABEL: uid})
-        if not self._domains.is_ready_on(uid, self._node.name):
+        if not self._domains.is_ready_on(uid, self._node.name) or not self._node.machine.has_imex:
             raise _NotYet(
                 "error applying config: error asserting ComputeDomain Ready: current node not ready in ComputeDomain"
             )
@@ -146,6 +148,10 @@ async def run_domain_plugin(slices: Informer, domains: Domains, run: ComponentRu
         helpers.spawn(sweep())
         with publisher.registered(driver):
             async for _ in run.changes():
+                if node.machine.has_imex != machine.has_imex:
+                    domains.news[node.name].notify()
+                    node.claims.changed.notify()
+                machine = node.machine
                 driver.read_clique()
                 await driver.leave_unused_domain()
                 await publisher.publish(_DEVICES)

@@ -1,5 +1,7 @@
 """A machine's GPUs and MIG slices as the devices of a ResourceSlice."""
 
+from collections.abc import Mapping
+
 from dryrack.hardware.machine import Gpu, Machine, MigDevice
 from dryrack.kube.objects import Obj, binary_quantity
 
@@ -15,8 +17,15 @@ def named_devices(machine: Machine) -> dict[str, tuple[Gpu, MigDevice | None]]:
     return devices
 
 
-def slice_devices(machine: Machine) -> list[Obj]:
-    return [_device(machine, name, gpu, device) for name, (gpu, device) in named_devices(machine).items()]
+def slice_devices(machine: Machine, broken: Mapping[str, int]) -> list[Obj]:
+    """`broken` gives the fatal Xid by GPU. A harmless one has the effect None, which Kubernetes 1.34 cannot store."""
+    lost = [{"key": "gpu.nvidia.com/gpu-lost"}] if any(gpu.lost and gpu.uuid in broken for gpu in machine.gpus) else []
+    devices = []
+    for name, (gpu, device) in named_devices(machine).items():
+        xid = [{"key": "gpu.nvidia.com/xid", "value": str(broken[gpu.uuid])}] if gpu.uuid in broken else []
+        taints = [taint | {"effect": "NoSchedule"} for taint in (*xid, *lost)]
+        devices.append(_device(machine, name, gpu, device) | ({"taints": taints} if taints else {}))
+    return devices
 
 
 def _device(machine: Machine, name: str, gpu: Gpu, device: MigDevice | None) -> Obj:

@@ -71,11 +71,16 @@ async def run_gpu_plugin(slices: Informer, gates: Mapping[str, bool], run: Compo
         async for _ in run.changes():
             pass
     publisher, machine, devices = SlicePublisher(node, DRIVER, slices), None, []
+    heard: set[str] = set()
     run.log(
         "Found previous checkpoint: checkpoint.json" if node.claims.claims_of(DRIVER) else "Create empty checkpoint"
     )
     with publisher.registered(GpuDriver(run, gates)):
         async for _ in run.changes():
             if node.machine is not machine:
-                machine, devices = node.machine, slice_devices(node.machine)
+                machine, checks_health = node.machine, gates["NVMLDeviceHealthCheck"]
+                broken = node.fatal_xids(run.name, heard) if checks_health else {}
+                for gpu in broken:
+                    run.log(f"Received xid health event for device {gpu}")
+                devices = [] if machine.plugin_is_silent else slice_devices(machine, broken)
             await publisher.publish(devices)

@@ -3,6 +3,8 @@
 from functools import partial
 from pathlib import Path
 
+from aiohttp import web
+
 from dryrack.concurrency import forever
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.kube.objects import Obj, key_of, labels_of, name_of
@@ -11,6 +13,7 @@ from dryrack.kube.workqueue import WorkQueue
 from dryrack.node.components import ComponentRun
 from dryrack.stack.addon import Addon, Endpoint, Presence, Running, StackContext, idle
 from dryrack.stack.operator.device_plugin import run_plugin
+from dryrack.stack.operator.exporter import Exporters
 from dryrack.stack.operator.feature_discovery import run_discovery
 from dryrack.stack.operator.mig_manager import run_manager
 from dryrack.stack.operator.node_labels import operator_changes, plugin_config_of
@@ -35,27 +38,31 @@ async def _start(context: StackContext) -> Running:
         if node := nodes.get(name):
             await node.set_labels(operator_changes(node.plan.pool, node.labels))
 
+    async def metrics(request: web.Request) -> web.Response:
+        return web.Response(text=exporters.render(request.query.get("node")))
+
     def node_changed(old: Obj | None, new: Obj | None) -> None:
         if old and new and labels_of(old) != labels_of(new):
             queue.add(name_of(new))
 
-    queue = WorkQueue(label, context.tasks)
+    queue, exporters = WorkQueue(label, context.tasks), Exporters()
     config_maps.on_change(reconfigure)
     (await context.informers.of(NODES)).subscribe(node_changed)
     return Running(
         on_nodes={
             "nvidia-device-plugin": partial(run_plugin, config_maps),
             "gpu-feature-discovery": partial(run_discovery, config_maps),
+            "dcgm-exporter": exporters.component,
             "nvidia-mig-manager": partial(run_manager, config_maps),
         },
         others={
             "nvidia-driver": idle,
             "nvidia-toolkit": idle,
-            "dcgm-exporter": idle,
             "nvidia-validator": _pass_through,
             "nvidia-operator-validator": _report_success,
         },
         controllers={"gpu-operator": operator},
+        open_routes=[web.get("/metrics", metrics)],
     )
 
 

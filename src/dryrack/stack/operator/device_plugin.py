@@ -9,7 +9,7 @@ from dryrack.kube.informer import Informer
 from dryrack.node.components import ComponentError, ComponentRun
 from dryrack.node.devices import AllocationError
 from dryrack.stack.operator.inventory import InvalidLayout, devices_by_resource
-from dryrack.stack.operator.plugin_config import DEFAULT_CONFIG, PluginConfig, node_config
+from dryrack.stack.operator.plugin_config import DEFAULT_CONFIG, GPU_RESOURCE, PluginConfig, node_config
 
 _REPLICA = "::"
 
@@ -19,9 +19,16 @@ class NvidiaPlugin:
         self._run, self._node = run, run.node
         self._config = DEFAULT_CONFIG
         self._offered: set[str] = set()
+        self._heard: set[str] = set()
+        self._broken: dict[str, int] = {}
 
     def publish(self, machine: Machine, config: PluginConfig) -> None:
         self._config = config
+        broken = self._node.fatal_xids(self._run.name, self._heard)
+        for gpu in broken.keys() - self._broken.keys():
+            self._run.log(f"XidCriticalError: Xid={broken[gpu]} on Device={gpu}; marking device as unhealthy.")
+            self._run.log(f"'{GPU_RESOURCE}' device marked unhealthy: {gpu}")
+        self._broken = broken
         offers = self._offers(machine, config)
         if self._offered - offers.keys():
             self._node.devices.withdraw(self)
@@ -32,7 +39,7 @@ class NvidiaPlugin:
         self._offered = set(offers)
 
     def _offers(self, machine: Machine, config: PluginConfig) -> dict[str, dict[str, bool]]:
-        if self._node.plan.pool.allocation == "dra":
+        if self._node.plan.pool.allocation == "dra" or machine.plugin_is_silent:
             return {}
         try:
             resources = devices_by_resource(machine, config.flags.mig_strategy)
@@ -45,9 +52,21 @@ class NvidiaPlugin:
             offers[config.offered_name(resource)] = {
                 device.uuid + suffix: True for device in devices for suffix in suffixes
             }
+        for gpu in (gpu for gpu in machine.gpus if gpu.uuid in self._broken):
+            # The real plugin remembers one id for each physical GPU, so only one slice or replica drops.
+            parts = {gpu.uuid, *(device.uuid for device in gpu.slices)}
+            health, first = next(
+                ((ids, one) for ids in offers.values() for one in ids if _physical(one) in parts), ({}, "")
+            )
+            health[first] = False
         return offers
 
     def choose(self, free: Sequence[str], count: int) -> Sequence[str]:
+        if free[0].startswith("GPU-") and _REPLICA not in free[0] and any(gpu.lost for gpu in self._node.machine.gpus):
+            raise AllocationError(
+                "device plugin GetPreferredAllocation rpc failed with err: rpc error: code = Unknown desc = "
+                "error getting list of preferred allocation devices: unable to get device link information: GPU is lost"
+            )
         if _REPLICA not in free[0]:
             return free[:count]  # in order of their place on the board, so neighbours stay together
         remaining, chosen = list(free), []

@@ -17,11 +17,11 @@ _MAX_LABEL = 63
 
 
 async def run_discovery(config_maps: Informer, run: ComponentRun) -> None:
-    node, inputs, labels = run.node, None, {}
+    node, inputs, labels, started = run.node, None, {}, str(int(time.time()))
+    run.log("Creating Labels")
     async for _ in run.changes():
         if (current := (node.machine, node_config(node, config_maps))) != inputs:
-            inputs, labels = current, gpu_labels(*current) | {"nvidia.com/gfd.timestamp": str(int(time.time()))}
-            run.log("Creating Labels")
+            inputs, labels = current, gpu_labels(*current) | {"nvidia.com/gfd.timestamp": started}
         stale = dict.fromkeys(filter(_OURS.match, node.labels.keys() - labels.keys() - node.plan.pool.labels.keys()))
         await node.set_labels(stale | labels | {key: node.labels.get(key) for key in node.plan.pool.labels})
 

@@ -1,0 +1,232 @@
+/* libnvidia-ml.so.1. It knows no GPU facts: it looks answers up in a table that is appended to its own file.
+ *
+ * dryrack/driver/nvml/table.py writes that table and describes its format. The file is mapped, so a rewrite shows
+ * at once. There are no locks and no threads, which makes the library safe in a forked child.
+ */
+
+#define _GNU_SOURCE
+#include <ctype.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT, MEMORY = 20 };
+enum { FUNCTIONS = 1024, BUCKETS = 1 << 14, DATA_BYTES = 1 << 18, MAX_ANSWER = 512, MAX_ARGUMENTS = 6 };
+/* Numbers past the functions', for what the code below asks on its own account. */
+enum { ANY_FUNCTION = FUNCTIONS, FIELD_VALUE, EVENT_TYPES, EVENT_COUNT, EVENT };
+#define ANY_KEY UINT64_MAX
+
+struct entry { uint64_t handle, key; uint16_t function, code, size, used; uint32_t offset, padding; };
+struct slot { char signatures[FUNCTIONS][8]; struct entry entries[BUCKETS]; uint8_t data[DATA_BYTES]; };
+/* The writer fills the idle slot and then counts the generation up. */
+struct state { char magic[8]; _Atomic uint8_t generation; uint8_t padding[4087]; struct slot slots[2]; };
+struct answer { int code; unsigned size; uint8_t data[MAX_ANSWER]; };
+
+static const struct state *state;
+static atomic_int users;
+
+__attribute__((constructor)) static void map_state(void) {
+    Dl_info self;
+    struct stat file;
+    int fd = dladdr((void *)map_state, &self) ? open(self.dli_fname, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd >= 0 && !fstat(fd, &file) && file.st_size > (off_t)sizeof *state) {
+        const struct state *mapped = mmap(0, sizeof *state, PROT_READ, MAP_SHARED, fd, file.st_size - sizeof *state);
+        if (mapped != MAP_FAILED && !memcmp(mapped->magic, "DRYNVML1", 8)) state = mapped;
+    }
+    if (fd >= 0) close(fd);
+}
+
+static const struct entry *find(const struct slot *slot, unsigned function, uint64_t handle, uint64_t key) {
+    uint64_t at = ((handle * 31 + key) * 1031 + function) * 0x9E3779B97F4A7C15u >> 50;
+    for (int tries = 0; tries < BUCKETS && slot->entries[at].used; tries++, at = (at + 1) % BUCKETS) {
+        const struct entry *entry = &slot->entries[at];
+        if (entry->function == function && entry->handle == handle && entry->key == key) return entry;
+    }
+    return 0;
+}
+
+/* The answer for these arguments; else for this function and handle; else for the handle; else it is no handle. */
+static int look_up(unsigned function, uint64_t handle, uint64_t key, struct answer *answer) {
+    for (;;) {
+        uint8_t generation = atomic_load_explicit(&state->generation, memory_order_acquire);
+        const struct slot *slot = &state->slots[generation & 1];
+        const struct entry *found = find(slot, function, handle, key);
+        if (!found) found = find(slot, function, handle, ANY_KEY);
+        if (!found) found = find(slot, ANY_FUNCTION, handle, 0);
+        answer->code = found ? found->code : INVALID_ARGUMENT;
+        answer->size = found ? found->size % MAX_ANSWER : 0;
+        if (found) memcpy(answer->data, slot->data + found->offset % (DATA_BYTES - MAX_ANSWER), answer->size);
+        atomic_thread_fence(memory_order_acquire);
+        if (generation == atomic_load_explicit(&state->generation, memory_order_relaxed)) return answer->code;
+    }
+}
+
+static uint64_t hash_of(const char *text) {
+    uint64_t hash = 0;
+    for (int at = 0; at < 96 && text[at]; at++) hash = hash * 131 + (uint8_t)tolower((uint8_t)text[at]);
+    return hash;
+}
+
+static int call(unsigned function, const uintptr_t *arguments) {
+    if (users <= 0) return UNINITIALIZED;
+    const char *signature = state->slots[0].signatures[function];
+    if (!*signature) return NOT_SUPPORTED;
+    uint64_t handle = 0, key = 0;
+    for (int at = 0; at < MAX_ARGUMENTS && signature[at]; at++) {
+        char kind = signature[at];
+        if (!arguments[at] && kind != 'i' && kind != 'n' && kind != 'p') return INVALID_ARGUMENT;
+        if (kind == 'h') handle = arguments[at];
+        else if (kind == 'k') key = hash_of((const char *)arguments[at]);
+        else if (kind == 'i') key = key * 1000003 + (uint32_t)arguments[at];
+        else if (kind == 'v') key = key * 1000003 + *(const uint32_t *)arguments[at];
+    }
+    struct answer answer;
+    if (look_up(function, handle, key, &answer)) return answer.code;
+    const uint8_t *part = answer.data;
+    for (int at = 0; at < MAX_ARGUMENTS && signature[at]; at++) {
+        char kind = signature[at];
+        if (kind != 'o' && kind != 'p' && kind != 't' && kind != 'v') continue;
+        unsigned size = *part++;
+        if (kind == 't' && (uint32_t)arguments[at + 1] < size) return INSUFFICIENT_SIZE;
+        if (arguments[at]) memcpy((void *)arguments[at], part, size);
+        part += size;
+    }
+    return OK;
+}
+
+/* Every NVML argument is an integer or a pointer, so one shape fits all. */
+#define FUNCTION(number, name) \
+    EXPORT int name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f) { \
+        return call(number, (const uintptr_t[]){a, b, c, d, e, f}); \
+    }
+#include "nvml_functions.h"
+
+EXPORT int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    if (!state) return DRIVER_NOT_LOADED;
+    users++;
+    return OK;
+}
+
+EXPORT int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+EXPORT int nvmlInit(void) { return nvmlInitWithFlags(0); }
+
+EXPORT int nvmlShutdown(void) {
+    for (int count = users; count > 0;)
+        if (atomic_compare_exchange_weak(&users, &count, count - 1)) return OK;
+    return UNINITIALIZED;
+}
+
+EXPORT const char *nvmlErrorString(unsigned code) {
+    static const char *const texts[] = {
+        "Success", "Uninitialized", "Invalid Argument", "Not Supported", "Insufficient Permissions",
+        "Already Initialized", "Not Found", "Insufficient Size", "Insufficient External Power", "Driver Not Loaded",
+        "Timeout", "Interrupt request issue", "NVML Shared Library Not Found", "Function Not Found",
+        "Corrupted infoROM", "GPU is lost", [20] = "Insufficient Memory", [25] = "Argument version mismatch",
+    };
+    return code < sizeof texts / sizeof *texts && texts[code] ? texts[code] : "Unknown Error";
+}
+
+struct field_value { uint32_t id, scope; int64_t timestamp, latency; int32_t type, code; uint64_t value; };
+
+static int64_t microseconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000ll + now.tv_nsec / 1000;
+}
+
+EXPORT int nvmlDeviceGetFieldValues(uintptr_t device, int count, struct field_value *values) {
+    struct answer answer;
+    if (users <= 0) return UNINITIALIZED;
+    if (!values || count <= 0) return INVALID_ARGUMENT;
+    if (look_up(EVENT_TYPES, device, 0, &answer) && answer.code != NOT_SUPPORTED) return answer.code;
+    for (struct field_value *field = values; field < values + count; field++) {
+        field->code = look_up(FIELD_VALUE, device, field->id * 1000003ull + field->scope, &answer);
+        field->timestamp = microseconds(CLOCK_REALTIME), field->latency = 0, field->type = 1, field->value = 0;
+        if (!field->code) memcpy(&field->value, answer.data + 1, 4); /* all that are modelled are unsigned ints */
+    }
+    return OK;
+}
+
+enum { EVENT_SETS = 256, MAX_DEVICES = 16 };
+struct event { uint64_t device, type, data; uint32_t gpu_instance, compute_instance; };
+struct event_set { atomic_int in_use; _Atomic uint64_t next, types[MAX_DEVICES]; };
+static struct event_set event_sets[EVENT_SETS];
+
+static uint64_t event_count(void) {
+    struct answer answer;
+    uint64_t count = 0;
+    if (!look_up(EVENT_COUNT, 0, 0, &answer)) memcpy(&count, answer.data + 1, sizeof count);
+    return count;
+}
+
+static int check_set(const struct event_set *set) {
+    uintptr_t offset = (uintptr_t)set - (uintptr_t)event_sets;
+    if (users <= 0) return UNINITIALIZED;
+    return offset < sizeof event_sets && offset % sizeof *set == 0 && set->in_use ? OK : INVALID_ARGUMENT;
+}
+
+EXPORT int nvmlEventSetCreate(struct event_set **created) {
+    if (users <= 0) return UNINITIALIZED;
+    if (!created) return INVALID_ARGUMENT;
+    for (struct event_set *set = event_sets; set < event_sets + EVENT_SETS; set++) {
+        if (atomic_exchange(&set->in_use, 1)) continue;
+        for (int device = 0; device < MAX_DEVICES; device++) set->types[device] = 0;
+        set->next = event_count();
+        *created = set;
+        return OK;
+    }
+    return MEMORY;
+}
+
+EXPORT int nvmlEventSetFree(struct event_set *set) {
+    int code = check_set(set);
+    if (!code) set->in_use = 0;
+    return code;
+}
+
+EXPORT int nvmlDeviceRegisterEvents(uintptr_t device, uint64_t types, struct event_set *set) {
+    struct answer answer;
+    uint64_t supported;
+    int code = check_set(set);
+    if (code || (code = look_up(EVENT_TYPES, device, 0, &answer))) return code;
+    memcpy(&supported, answer.data + 1, sizeof supported);
+    if (types & ~supported) return NOT_SUPPORTED;
+    set->types[device % MAX_DEVICES] |= types;
+    return OK;
+}
+
+EXPORT int nvmlEventSetWait_v2(struct event_set *set, struct event *event, unsigned milliseconds) {
+    int64_t deadline = microseconds(CLOCK_MONOTONIC) + milliseconds * 1000ll;
+    while (!check_set(set)) {
+        if (!event) return INVALID_ARGUMENT;
+        uint64_t next = set->next;
+        if (next < event_count()) {
+            struct answer answer;
+            struct event found;
+            if (!atomic_compare_exchange_strong(&set->next, &next, next + 1) || look_up(EVENT, 0, next, &answer)) continue;
+            memcpy(&found, answer.data + 1, sizeof found);
+            if (!(set->types[found.device % MAX_DEVICES] & found.type)) continue;
+            *event = found;
+            return OK;
+        }
+        if (microseconds(CLOCK_MONOTONIC) >= deadline) return TIMEOUT;
+        usleep(5000); /* a write to a mapped file wakes nobody */
+    }
+    return users <= 0 ? UNINITIALIZED : INVALID_ARGUMENT;
+}
+
+EXPORT int nvmlEventSetWait(struct event_set *set, struct event *event, unsigned milliseconds) {
+    struct event found;
+    int code = nvmlEventSetWait_v2(set, event ? &found : 0, milliseconds);
+    if (!code) memcpy(event, &found, 24); /* the first version had no instance ids */
+    return code;
+}

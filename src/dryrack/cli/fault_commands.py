@@ -1,0 +1,75 @@
+"""`dryrack fault`."""
+
+from typing import Annotated
+
+import typer
+
+from dryrack.cli import options
+from dryrack.cli.options import Format
+from dryrack.cli.status_view import print_faults
+from dryrack.cli.terminal import print_json
+from dryrack.cluster.folders import ClusterFolder
+
+app = typer.Typer(no_args_is_help=True, help="Break simulated hardware, and repair it.")
+_KINDS = (
+    "xid, gpu-lost, gpu-missing, ecc, throttle, nvlink-down, nic-down, nic-slow, gpudirect-off, "
+    "fabric-unregistered, imex-missing, plugin-silent, corruption, hang or node-down."
+)
+
+
+@app.command()
+def add(
+    kind: Annotated[str, typer.Argument(help=_KINDS)],
+    node: Annotated[str | None, typer.Option(help="The node.")] = None,
+    rack: Annotated[str | None, typer.Option(help="Every node of a rack.")] = None,
+    selector: Annotated[str | None, typer.Option("-l", "--selector", help="Every node with these labels.")] = None,
+    gpu: Annotated[int | None, typer.Option(help="The GPU's index. Default: 0.")] = None,
+    nic: Annotated[int | None, typer.Option(help="The NIC's index. Default: 0.")] = None,
+    code: Annotated[int | None, typer.Option(help="The Xid.")] = None,
+    factor: Annotated[float | None, typer.Option(help="The share of speed that is left. Default: 0.5.")] = None,
+    duration: Annotated[str | None, typer.Option("--for", help="Clear it after this long, such as 30s.")] = None,
+    name: options.Name = None,
+    output: options.Output = Format.text,
+) -> None:
+    """Apply a fault. It shows on every surface by the time this returns."""
+    from dryrack.cluster.control_client import ask
+
+    spec = {
+        "kind": kind,
+        "node": node,
+        "rack": rack,
+        "selector": selector,
+        "gpu": gpu,
+        "nic": nic,
+        "code": code,
+        "factor": factor,
+    }
+    fault = ask(ClusterFolder(name), "fault-add", spec=spec | {"for": duration})
+    print_json({"schema": 1, "faults": [fault]}) if output is Format.json else print_faults([fault])
+
+
+@app.command("list")
+def list_faults(name: options.Name = None, output: options.Output = Format.text) -> None:
+    """Show the faults."""
+    from dryrack.cluster.control_client import ask
+
+    faults = ask(ClusterFolder(name), "fault-list")
+    if output is Format.json:
+        return print_json({"schema": 1, "faults": faults})
+    return print_faults(faults) if faults else print("No faults.")
+
+
+@app.command()
+def clear(
+    faults: Annotated[list[str] | None, typer.Argument(metavar="[NAME|KIND]...", help="Default: all.")] = None,
+    node: Annotated[str | None, typer.Option(help="Only the faults that touch this node.")] = None,
+    name: options.Name = None,
+    output: options.Output = Format.text,
+) -> None:
+    """Remove faults, and repair what they broke."""
+    from dryrack.cluster.control_client import ask
+
+    cleared = ask(ClusterFolder(name), "fault-clear", names=faults or [], node=node)
+    if output is Format.json:
+        return print_json({"schema": 1, "faults": cleared})
+    return print(f"Cleared {', '.join(fault['name'] for fault in cleared)}." if cleared else "No fault to clear.")
