@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 .PHONY: demo test lint bench constraints clean
 
 demo: $(INSTALLED)
-	PATH="$(CURDIR)/$(BIN):$$PATH" dryrack run --profile h100 --nodes 2 -- sh examples/first-pod.sh
+	$(BIN)/dryrack demo
 
 test: $(INSTALLED)
 	$(BIN)/dryrack fetch

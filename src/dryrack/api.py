@@ -19,6 +19,7 @@ from dryrack.sockets import STDERR, STDIN, STDOUT
 
 if TYPE_CHECKING:
     from dryrack.checks.report import Report
+    from dryrack.checks.smoke.suite import Observer
 
 StrPath = str | Path
 
@@ -180,13 +181,20 @@ class Cluster:
         """Remove the faults with these names or kinds, or all, and repair what they broke."""
         return list(ask(self._folder, "fault-clear", names=names, node=node))
 
-    def smoke(self, **options: Any) -> "Report":
+    def smoke(self, *, observe: "Observer" = lambda name, result: None, **options: Any) -> "Report":
         """The keywords are the flags of `dryrack smoke`, such as `only=["cuda"]`."""
         from dryrack.checks.smoke.options import SmokeOptions
         from dryrack.checks.smoke.suite import run_smoke
         from dryrack.cluster.target import run_against, target_of
 
-        return run_against(target_of(self._folder), lambda client: run_smoke(client, SmokeOptions(**options)))
+        return run_against(target_of(self._folder), lambda client: run_smoke(client, SmokeOptions(**options), observe))
+
+    def diagnose_pod(self, name: str, namespace: str = "default") -> "Report":
+        from dryrack.checks.diagnose.pod import diagnose_pod
+        from dryrack.cluster.target import run_against, target_of
+        from dryrack.kube.objects import Key
+
+        return run_against(target_of(self._folder), lambda client: diagnose_pod(client, Key(namespace, name)))
 
 
 def _checked(result: subprocess.CompletedProcess[str], check: bool) -> subprocess.CompletedProcess[str]:

@@ -65,9 +65,10 @@ class Signal:
 class Tasks:
     """Owns background tasks. Unlike a TaskGroup it outlives one function, and one failure ends no other task."""
 
-    __slots__ = ("_tasks",)
+    __slots__ = ("_logs_failures", "_tasks")
 
-    def __init__(self) -> None:
+    def __init__(self, *, logs_failures: bool = True) -> None:
+        self._logs_failures = logs_failures
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -78,8 +79,12 @@ class Tasks:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        if not task.cancelled() and (error := task.exception()) and self._logs_failures:
             log.error("background task failed: %s", task.get_coro(), exc_info=error)
+
+    async def finish(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def close(self) -> None:
         await cancel(*self._tasks)

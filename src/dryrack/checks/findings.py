@@ -13,9 +13,10 @@ class Finding(NamedTuple):
     text: str
     hint: str = ""
     node: str = ""
+    is_about_node: bool = True  # false when the cause lies in the check's own settings
 
     def on(self, node: str) -> "Finding":
-        return self._replace(node=node)
+        return self._replace(node=node) if self.is_about_node else self
 
     def __str__(self) -> str:
         return f"{self.node}: {self.text}" if self.node else self.text
@@ -47,7 +48,7 @@ def skipped(text: str) -> Finding:
 
 def conclude(findings: Iterable[Finding]) -> CheckResult:
     """The worst finding decides. With none at all there is no evidence."""
-    findings = list(findings) or [unsure("there was nothing to check", "")]
+    findings = list(dict.fromkeys(findings)) or [unsure("there was nothing to check", "")]
     order: tuple[Status, ...] = ("fail", "inconclusive", "pass", "skip")
     status = next(status for status in order if any(finding.status == status for finding in findings))
     deciding = [] if status == "pass" else [finding for finding in findings if finding.status == status]

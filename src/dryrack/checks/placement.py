@@ -36,8 +36,8 @@ class Placement:
     def pod_tolerations(self) -> list[Obj]:
         return [_toleration(text) for text in (*_USUAL_TOLERATIONS, *self.tolerations)]
 
-    def pod_spec(self, command: Sequence[str], nodes: Sequence[str], *, image: str = "") -> Obj:
-        """One container with one command, which runs on one of `nodes`."""
+    def pod_spec(self, command: Sequence[str], nodes: Sequence[str], *, image: str = "", stays: bool = False) -> Obj:
+        """One command, on one of `nodes`. A pod that `stays` has a second container, and so keeps its claims."""
         terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
         container = {"name": "main", "image": image or self.cuda_image, "command": list(command), "resources": {}}
         return {
@@ -52,7 +52,10 @@ class Placement:
             },
             "tolerations": self.pod_tolerations(),
             "imagePullSecrets": [{"name": name} for name in self.pull_secrets],
-            "containers": [container],
+            "containers": [
+                container,
+                *([{"name": "hold", "image": container["image"], "command": ["sleep", "3600"]}] * stays),
+            ],
         }
 
 

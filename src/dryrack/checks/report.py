@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 Status = Literal["pass", "fail", "inconclusive", "skip"]
 Verdict = Literal["pass", "fail", "inconclusive"]
+NOT_ASKED_FOR = "not asked for"
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
 
@@ -34,6 +35,7 @@ class CheckResult(Struct, kw_only=True, rename="camel"):
     nodes: list[str] = field(default_factory=list)  # those that it has evidence about
     failed_nodes: list[FailedNode] = field(default_factory=list)
     sweeps: list[Sweep] = field(default_factory=list)
+    facts: dict[str, object] = field(default_factory=dict)
 
 
 class NodeSummary(Struct, frozen=True):

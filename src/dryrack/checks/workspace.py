@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Self
 
 from dryrack.checks.placement import manifest
-from dryrack.concurrency import Tasks
+from dryrack.concurrency import Signal, Tasks
 from dryrack.errors import InputError
 from dryrack.kube.client import ApiError, Client, NotFound
 from dryrack.kube.informer import Informer
 from dryrack.kube.objects import Key, Obj, annotations_of, is_deleting, key_of, labels_of, name_of
-from dryrack.kube.resources import CONFIG_MAPS, NAMESPACES, PODS, SERVICE_ACCOUNTS, Resource, resource_of
+from dryrack.kube.resources import CONFIG_MAPS, EVENTS, NAMESPACES, PODS, SERVICE_ACCOUNTS, Resource, resource_of
 
 RUN_LABEL = "dryrack.dev/run"
 _HEARTBEAT, _PROCESS, _KINDS = "dryrack.dev/heartbeat", "dryrack.dev/process", "dryrack.dev/kinds"
@@ -37,7 +37,8 @@ class Workspace:
         self.client, self.id = client, secrets.token_hex(3)
         self._is_borrowed = namespace is not None
         self.namespace = namespace or f"dryrack-{purpose}-{self.id}"
-        self._tasks = Tasks()
+        self.changed = Signal()
+        self._tasks, self._writes = Tasks(), Tasks(logs_failures=False)
         self._kinds: set[Resource] = {PODS}
         self._priority_class: str | None = f"{PRIORITY_CLASS}-{self.id}"
         self._mark_kind = CONFIG_MAPS if self._is_borrowed else NAMESPACES
@@ -73,10 +74,8 @@ class Workspace:
     async def __aenter__(self) -> Self:
         mark, priority = self.preamble()
         try:
-            await asyncio.shield(self._tasks.spawn(self._open(mark, priority)))
-            self.pods = await Informer(self.client, PODS, self.namespace, labelSelector=f"{RUN_LABEL}={self.id}").start(
-                self._tasks
-            )
+            await asyncio.shield(self._writes.spawn(self._open(mark, priority)))
+            await self._watch()
         except BaseException:
             await self.__aexit__()
             raise
@@ -84,13 +83,17 @@ class Workspace:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self._writes.finish()
         await self._tasks.close()
         with suppress(ApiError):
             if mark := await self.client.find(self._mark_kind, self._mark_key):
                 await self._remove(mark)
 
     async def create(self, objects: Sequence[Obj]) -> list[Obj]:
-        """Pods go last, so that what they name is there."""
+        """Pods go last, after what they name. A cancelled call still finishes, or clean-up could miss something."""
+        return await asyncio.shield(self._writes.spawn(self._create(objects)))
+
+    async def _create(self, objects: Sequence[Obj]) -> list[Obj]:
         if not (kinds := {resource_of(obj["apiVersion"], obj["kind"]) for obj in objects}) <= self._kinds:
             self._kinds |= kinds
             await self._renew()
@@ -103,6 +106,15 @@ class Workspace:
     async def clear(self) -> None:
         """Remove all that was created so far, and wait until its GPUs are free."""
         await _delete_objects(self.client, self.namespace, self.id, self._kinds)
+
+    async def _watch(self) -> None:
+        self.pods = Informer(self.client, PODS, self.namespace, labelSelector=f"{RUN_LABEL}={self.id}")
+        # Only an event tells why a pod's claims cannot be prepared.
+        warnings = Informer(self.client, EVENTS, self.namespace, fieldSelector="reason=FailedPrepareDynamicResources")
+        for informer in (self.pods, warnings):
+            await informer.start(self._tasks)
+            informer.subscribe(self.changed.notify)
+        self.unprepared = warnings.index(lambda event: event["involvedObject"].get("name"))
 
     async def _open(self, mark: Obj, priority: Obj) -> None:
         try:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from dryrack.errors import InputError
+
 
 class Format(StrEnum):
     text = "text"
@@ -24,6 +26,20 @@ NodesPerRack = Annotated[int | None, Option(help="How many workers share a rack.
 Allocation = Annotated[str | None, Option(help="Who offers the GPUs: device-plugin or dra.")]
 Topology = Annotated[Path | None, Option(help="A rack layout in Mokka's format.")]
 Without = Annotated[str | None, Option(help="Leave out any of volcano,mpi-operator,dra,certification,stack-pods.")]
+
+
+Reports = Annotated[
+    list[Path] | None, Option("--report", help="Also write a .json, .xml (JUnit) or .html file. Repeatable.")
+]
+
+
+def seconds(flag: str, text: str) -> float:
+    from dryrack.kube.objects import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
 
 
 def names(text: str | None) -> list[str] | None:

@@ -1,18 +1,31 @@
 """A report as text."""
 
 import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
 
-from dryrack.checks.report import CheckResult, Report
+import typer
+
+from dryrack.checks.formats.files import write_report
+from dryrack.checks.report import NOT_ASKED_FOR, CheckResult, Report
+from dryrack.cli.options import Format
 from dryrack.cli.terminal import inert
 
 _COLOURS = {"pass": 32, "fail": 31, "inconclusive": 33, "skip": 2}
-_MAX_EVIDENCE = 10
 
 
-def print_report(report: Report) -> None:
-    for check in report.checks:
+def deliver(report: Report, output: Format, files: Sequence[Path]) -> NoReturn:
+    print(report.to_json()) if output is Format.json else print_report(report)
+    for path in files:
+        write_report(report, path)
+    raise typer.Exit(report.exit_code)
+
+
+def print_report(report: Report, *, evidence: int = 10) -> None:
+    for check in (check for check in report.checks if check.cause != NOT_ASKED_FOR):
         print(f"{_painted(check.status, 13)} {inert(check.name):<16} {check.seconds:5.1f} s  {check.layer}".rstrip())
-        for line in _details(check):
+        for line in _details(check, evidence):
             print(f"    {inert(line)}")
     print()
     for node in report.failed_nodes:
@@ -21,11 +34,11 @@ def print_report(report: Report) -> None:
     print(f"{_painted(report.verdict)}{' (SIMULATED)' * report.simulated}{counts}")
 
 
-def _details(check: CheckResult) -> list[str]:
+def _details(check: CheckResult, most: int) -> list[str]:
     evidence = [line for line in check.evidence if line not in check.cause]
-    rest = [f"... and {len(evidence) - _MAX_EVIDENCE} more in -o json"] if len(evidence) > _MAX_EVIDENCE else []
+    rest = [f"... and {len(evidence) - most} more in -o json"] if len(evidence) > most else []
     cause = [check.cause if check.status == "skip" else f"Cause: {check.cause}"] if check.cause else []
-    return [*evidence[:_MAX_EVIDENCE], *rest, *cause, *([f"Next: {check.hint}"] if check.hint else [])]
+    return [*evidence[:most], *rest, *cause, *([f"Next: {check.hint}"] if check.hint else [])]
 
 
 def _painted(status: str, width: int = 0) -> str:

@@ -1,9 +1,9 @@
 """The programs that dryrack implements, by base name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dryrack.driver import check_fabric, dmesg, imex_ctl, infiniband, mpirun, waiting
+from dryrack.driver import channels, check_fabric, dmesg, imex_ctl, infiniband, mpirun, waiting
 from dryrack.driver.nccl import perf
 from dryrack.driver.process import Program
 from dryrack.driver.smi import command as smi
@@ -17,6 +17,7 @@ class Tool(NamedTuple):
     # False where scripts can use the system's own program.
     installed: bool = True
     comes_with_gpu: bool = False
+    accepts: Callable[[Sequence[str]], bool] = lambda argv: True  # other command lines go to the system's program
     folders: tuple[str, ...] = ("/usr/bin",)
 
 
@@ -40,6 +41,7 @@ TOOLS = {
     **dict.fromkeys(perf.PROGRAMS, Tool(perf.main, folders=("/usr/local/bin",))),
     "pkill": Tool(imex_ctl.kill_daemon, _in_imex_daemon, installed=False),
     "killall": Tool(imex_ctl.kill_daemon, _in_imex_daemon, installed=False),
+    "ls": Tool(channels.ls, installed=False, accepts=channels.is_listing),
     "sleep": Tool(waiting.sleep, installed=False),
     "pause": Tool(waiting.pause, installed=False),
 }

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from dryrack.kube.objects import Obj, dig, labels_of, name_of, parse_quantity
+from dryrack.kube.objects import Obj, dig, parse_quantity
 from dryrack.kube.pods import requests_of
+from dryrack.kube.selectors import selects
 
 
 class Rejection(NamedTuple):
@@ -14,12 +15,8 @@ class Rejection(NamedTuple):
 
 
 def placement_rejection(pod: Obj, node: Obj) -> Rejection | None:
-    spec, labels = pod["spec"], labels_of(node)
-    required = dig(
-        spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"
-    )
-    selected = dig(spec, "nodeSelector", default={}).items() <= labels.items()
-    if not selected or (required and not any(_term_matches(term, node) for term in required)):
+    spec = pod["spec"]
+    if not selects(spec, node):
         return Rejection(
             "NodeAffinity", "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector"
         )
@@ -50,23 +47,6 @@ def resource_rejection(
 
 def demands_of(pod: Obj) -> dict[str, Fraction]:
     return requests_of(pod["spec"]) | {"pods": Fraction(1)}
-
-
-def _term_matches(term: Obj, node: Obj) -> bool:
-    return all(_holds(rule, labels_of(node)) for rule in term.get("matchExpressions", ())) and all(
-        _holds(rule, {"metadata.name": name_of(node)}) for rule in term.get("matchFields", ())
-    )
-
-
-def _holds(rule: Obj, fields: Mapping[str, str]) -> bool:
-    value, operator, values = fields.get(rule["key"]), rule["operator"], rule.get("values", ())
-    if operator in ("Gt", "Lt"):
-        try:
-            return (int(value or "") - int(values[0])) * (1 if operator == "Gt" else -1) > 0
-        except ValueError:
-            return False
-    present = value is not None if operator in ("Exists", "DoesNotExist") else value in values
-    return present == (operator in ("In", "Exists"))
 
 
 def _tolerates(toleration: Obj, taint: Obj) -> bool:

@@ -36,7 +36,7 @@ def command_line(command: Sequence[str], args: Sequence[str], image: Image) -> l
 def builtin_call(argv: Sequence[str]) -> BuiltinCall | None:
     """Recognise one built-in program, alone or as the whole script of a plain `sh -c`."""
     name = os.path.basename(argv[0])
-    if name in TOOLS:
+    if name in TOOLS and TOOLS[name].accepts(argv):
         return BuiltinCall(TOOLS[name], argv, {}, through_shell=False)
     if name not in _SHELLS or len(argv) != 3 or not re.fullmatch(r"-[elu]*c[elu]*", argv[1]):
         return None
@@ -52,4 +52,4 @@ def builtin_call(argv: Sequence[str]) -> BuiltinCall | None:
     if words[:1] == ["exec"]:
         del words[0]
     tool = TOOLS.get(os.path.basename(words[0])) if words else None
-    return BuiltinCall(tool, words, env, through_shell=True) if tool else None
+    return BuiltinCall(tool, words, env, through_shell=True) if tool and tool.accepts(words) else None

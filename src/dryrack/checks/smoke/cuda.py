@@ -3,36 +3,25 @@
 from collections import Counter
 from xml.etree import ElementTree
 
-from dryrack.checks.findings import Finding, conclude, failed, passed, unsure
+from dryrack.checks.findings import Concluded, Finding, failed, passed, unsure
 from dryrack.checks.fleet import GpuNode, as_label, attribute
 from dryrack.checks.placement import Placement, claim_template, pod, with_claim, with_limits
-from dryrack.checks.report import CheckResult
-from dryrack.checks.smoke.check import Check, Plan, Situation, on_each
-from dryrack.checks.waiting import output_of
-from dryrack.kube.objects import Obj, name_of
+from dryrack.checks.smoke.check import Check, Plan, Situation, pod_on_each
+from dryrack.kube.objects import Obj
 
 _MAX_DEVICES_A_CLAIM = 32
 
 
 async def plan(situation: Situation) -> Plan:
-    workspace, options = situation.workspace, situation.options
-    manifests = {
-        node.name: probe_manifests(options, workspace.name(f"cuda-{index}"), node)
-        for index, node in enumerate(situation.nodes)
-        if not unfit(node)
-    }
-
-    async def examine(node: GpuNode) -> Finding:
+    def manifests(node: GpuNode, name: str) -> list[Obj]:
         if finding := unfit(node):
-            return finding
-        await workspace.create(manifests[node.name])
-        _, log = await output_of(workspace, name_of(manifests[node.name][-1]), options.timeout)
+            raise Concluded(finding)
+        return probe_manifests(situation.options, name, node)
+
+    async def examine(node: GpuNode, ended: Obj, log: str) -> Finding:
         return judge(node, log)
 
-    async def run() -> CheckResult:
-        return conclude(await on_each(situation.nodes, examine))
-
-    return Plan([obj for objects in manifests.values() for obj in objects], run)
+    return pod_on_each(situation, "cuda", situation.nodes, manifests, examine)
 
 
 def unfit(node: GpuNode) -> Finding | None:

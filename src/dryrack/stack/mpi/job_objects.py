@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from dryrack.kube.objects import Obj, annotations_of, dig, key_of, labels_of, name_of
 from dryrack.kube.resources import JOBS, POD_GROUPS
+from dryrack.ssh_keys import key_pair
 from dryrack.stack.owned import add_env, add_volume, named
-from dryrack.stack.ssh_keys import key_pair
 from dryrack.stack.volcano.groups import GROUP_ANNOTATION, SCHEDULER, as_quantities, demand
 
 OPERATOR = "kubeflow.org/mpi-operator"

@@ -4,8 +4,8 @@ import copy
 
 from dryrack.kube.objects import Obj, annotations_of, dig, key_of, labels_of, name_of, uid_of
 from dryrack.kube.resources import NETWORK_POLICIES, POD_GROUPS
+from dryrack.ssh_keys import key_pair
 from dryrack.stack.owned import add_env, add_volume, named
-from dryrack.stack.ssh_keys import key_pair
 from dryrack.stack.volcano.groups import GROUP_ANNOTATION, TASK_LABEL, as_quantities, demand
 
 PLUGINS = {

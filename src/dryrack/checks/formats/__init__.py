@@ -1,0 +1,1 @@
+"""A report as a file. Text from the cluster stays text in each format."""

@@ -1,0 +1,1 @@
+"""Running nccl-tests on a cluster, and reading what they print."""

@@ -1,0 +1,64 @@
+"""`dryrack diagnose`."""
+
+import sys
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+
+from dryrack.cli import options
+from dryrack.cli.options import Format
+from dryrack.cluster.folders import ClusterFolder
+from dryrack.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, help="Explain a log or a pod, and change nothing.")
+
+
+@app.command()
+def nccl(
+    log: Annotated[str, typer.Argument(help="An nccl-tests log, or - for standard input.")] = "-",
+    ranks: Annotated[int | None, typer.Option(min=1, help="Fail unless this many ranks ran.")] = None,
+    min_busbw: Annotated[float | None, typer.Option(help="Fail under this peak bus bandwidth, in GB/s.")] = None,
+    output: options.Output = Format.text,
+    report: options.Reports = None,
+) -> None:
+    """Judge a log: transport, ranks, peak bandwidth, wrong values and known errors. It needs no cluster."""
+    from dryrack.checks.diagnose.nccl import diagnose_nccl
+    from dryrack.checks.formats.files import check_destinations
+    from dryrack.cli.report_view import deliver
+
+    check_destinations(report or ())
+    if log == "-" and sys.stdin.isatty():
+        raise InputError("name a log file, or pipe one in")
+    try:
+        with nullcontext(sys.stdin.buffer) if log == "-" else open(log, "rb") as stream:
+            result = diagnose_nccl(stream, ranks=ranks, floor=min_busbw)
+    except OSError as error:
+        raise InputError(f"{log}: {error.strerror}") from None
+    deliver(result, output, report or ())
+
+
+@app.command()
+def pod(
+    pod_name: Annotated[str, typer.Argument(metavar="NAME")],
+    namespace: Annotated[str, typer.Option("-n", "--namespace")] = "default",
+    name: options.Name = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = Format.text,
+    report: options.Reports = None,
+) -> None:
+    """Say why a GPU pod is not running."""
+    from dryrack.checks.diagnose.pod import diagnose_pod
+    from dryrack.checks.formats.files import check_destinations
+    from dryrack.cli.report_view import deliver
+    from dryrack.cluster.target import run_against, target_of
+    from dryrack.kube.objects import Key
+
+    check_destinations(report or ())
+    key = Key(namespace, pod_name.removeprefix("pod/"))
+    deliver(
+        run_against(target_of(ClusterFolder(name), kubeconfig, context), lambda client: diagnose_pod(client, key)),
+        output,
+        report or (),
+    )
