@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dryrack.checks.diagnose.pod import IMAGE_PROBLEMS, container_problem, explain_pod
 from dryrack.checks.findings import Concluded, Finding, failed, unsure
 from dryrack.checks.workspace import Workspace
-from dryrack.kube.objects import Key, Obj, condition_of, dig
-from dryrack.kube.pods import has_ended, phase_of
+from dryrack.kube.objects import Key, Obj, condition_of, dig, is_ready
+from dryrack.kube.pods import has_ended, node_of, phase_of
+from dryrack.kube.resources import NODES, PODS
 
 # The scheduler may refuse a pod once while its claim is still being made.
 _SCHEDULING_GRACE_SECONDS = 2
+_NODE_LOOK_SECONDS = 5
 
 
 async def wait_for_pod(workspace: Workspace, name: str, timeout: float, reached: Callable[[Obj], object]) -> Obj:
@@ -26,9 +28,9 @@ async def wait_for_pod(workspace: Workspace, name: str, timeout: float, reached:
             raise Concluded(finding)
         if workspace.unprepared(name) or loop.time() >= limit:
             raise Concluded(await _explain(workspace, pod, timeout, refused=refused))
-        await workspace.changed.within(
-            limit - loop.time(), lambda: pods.get(key) is not pod or workspace.unprepared(name)
-        )
+        pause = min(limit - loop.time(), _NODE_LOOK_SECONDS)
+        if not await workspace.changed.within(pause, lambda: pods.get(key) is not pod or workspace.unprepared(name)):
+            await _require_live_node(workspace, pod)
     if pod is None:
         raise Concluded(unsure("the check's pod was deleted by something else", "Run the check again."))
     return pod
@@ -45,6 +47,12 @@ async def output_of(workspace: Workspace, name: str, timeout: float) -> tuple[Ob
             )
         )
     return pod, await workspace.client.logs(Key(workspace.namespace, name), container="main")
+
+
+async def _require_live_node(workspace: Workspace, pod: Obj) -> None:
+    if (name := node_of(pod)) and not is_ready(await workspace.client.find(NODES, Key("", name)) or {}):
+        await workspace.client.delete(PODS, pod, grace=0)  # no kubelet is there to confirm its end
+        raise Concluded(failed("it stopped being Ready", "Check its kubelet, its power and its network.").on(name))
 
 
 def _main(pod: Obj) -> Obj:

@@ -1,9 +1,11 @@
 """Why a gang's pod has no node."""
 
 from dryrack.checks.findings import Finding, failed
-from dryrack.kube.client import Client
-from dryrack.kube.objects import Key, Obj, annotations_of, condition_of, dig, key_of
-from dryrack.kube.resources import EVENTS, POD_GROUPS, PODS
+from dryrack.checks.fleet import GPU
+from dryrack.kube.client import ApiError, Client
+from dryrack.kube.objects import Key, Obj, annotations_of, condition_of, count_of, dig, key_of
+from dryrack.kube.pods import requests_of
+from dryrack.kube.resources import EVENTS, POD_GROUPS, PODS, QUEUES
 
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 
@@ -26,7 +28,8 @@ async def explain_gang(client: Client, pod: Obj) -> Finding:
         *(condition_of(one, "PodScheduled").get("message", "") for one in members),
         *(event["message"] for event in reversed(events)),
     ]
-    if quota := next((text for text in said if "queue resource quota" in text), None):
+    quota = next((text for text in said if "queue resource quota" in text), None)
+    if quota := quota or await _beyond_capability(client, group, members[:minimum]):
         return failed(
             f"its queue {dig(group, 'spec', 'queue')} has no room: {quota}",
             "Raise the Queue's capability, or use another.",
@@ -40,3 +43,16 @@ async def explain_gang(client: Client, pod: Obj) -> Finding:
     return failed(
         next(filter(None, said), "no scheduler has looked at its gang"), "Check that volcano-scheduler is running."
     )
+
+
+async def _beyond_capability(client: Client, group: Obj, members: list[Obj]) -> str | None:
+    """Volcano names the queue only for a group that declares its minResources."""
+    try:
+        queue = await client.get(QUEUES, Key("", dig(group, "spec", "queue", default="default")))
+    except ApiError:
+        return None  # a tenant may not be allowed to read queues
+    if GPU not in (capability := dig(queue, "spec", "capability", default={})):
+        return None
+    left = count_of(capability, GPU) - count_of(dig(queue, "status", "allocated"), GPU)
+    wanted = sum(requests_of(member["spec"]).get(GPU, 0) for member in members)
+    return f"the gang needs {wanted} {GPU}, and {left} are left" if wanted > left else None

@@ -20,7 +20,7 @@ def judge(log: NcclLog, *, ranks: int | None = None, floor: float | None = None)
             "The test was built without MPI, or started without mpirun; use an MPI build, such as all_reduce_perf_mpi."
         )
         return [failed("these are separate jobs, each with its own rank 0, so nothing crossed between them", hint)]
-    if log.errors:
+    if log.errors and not log.wrong_rows:  # wrong values make the launcher report an error too
         error = min(log.errors, key=ERRORS.index)
         host, line = log.errors[error]
         return [failed(f"{error.cause}: {line}", error.hint).on(host if error.is_local else "")]

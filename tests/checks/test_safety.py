@@ -1,0 +1,90 @@
+"""What a run leaves behind, and what it needs to be allowed."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+import yaml
+from harness import DRYRACK, EXAMPLES, cli, eventually, obj
+
+from dryrack.kube.resources import CONFIG_MAPS, NAMESPACES, NODES, resource_of
+
+RUN = {"labelSelector": "dryrack.dev/run"}
+# No scheduler has this name, so the gang's pods wait long enough to be interrupted.
+SLOW = ("smoke", "--only", "gang", "--gang-scheduler", "nobody")
+
+
+def leftovers(lab):
+    kinds = (NAMESPACES, CONFIG_MAPS, resource_of("v1", "Pod"), resource_of("scheduling.k8s.io/v1", "PriorityClass"))
+    found = [one["metadata"] for kind in kinds for one in lab.list(kind, "", **RUN)]
+    return [one["name"] for one in found if "deletionTimestamp" not in one]
+
+
+def interrupt(lab, number, *flags):
+    with subprocess.Popen([DRYRACK, *SLOW, "--name", lab.cluster.name, *flags]) as run:
+        eventually(lambda: lab.list(namespace="", **RUN))
+        run.send_signal(number)
+    return run.returncode
+
+
+def kubeconfig_of(lab, path, user, **cluster):
+    config = yaml.safe_load(lab.cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = user
+    config["clusters"][0]["cluster"] |= cluster
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_cleans_up(lab, number):
+    assert interrupt(lab, number) == 128 + number
+    assert leftovers(lab) == []
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_a_later_run_removes_what_a_killed_one_left(lab, borrowed):
+    flags = ["--namespace", lab.namespace] * borrowed
+    interrupt(lab, signal.SIGKILL, *flags)
+    assert leftovers(lab)
+    assert cli("smoke", "--only", "inventory", "--name", lab.cluster.name, *flags).returncode == 0
+    assert leftovers(lab) == [] and lab.get(lab.namespace, NAMESPACES, "")["status"]["phase"] == "Active"
+
+
+def test_a_dry_run_prints_manifests_that_the_server_accepts_and_creates_nothing(lab):
+    printed = cli("smoke", "--dry-run", "--name", lab.cluster.name, "-n", lab.namespace, "--toleration", "a=b").stdout
+    manifests = list(yaml.safe_load_all(printed))
+    assert {"Pod", "PodGroup", "ComputeDomain", "ResourceClaimTemplate"} <= {one["kind"] for one in manifests}
+    assert leftovers(lab) == []
+    for one in (one for one in manifests if one["kind"] == "Pod"):
+        assert any(toleration.get("key") == "a" for toleration in one["spec"]["tolerations"])
+        del one["spec"]["priorityClassName"]  # admission looks the class up, and a dry run does not store it
+    lab.kubectl("create", "--dry-run=server", "-f", "-", input=yaml.safe_dump_all(manifests))
+
+
+def test_the_documented_role_is_enough_and_a_missing_permission_is_named(lab, tmp_path):
+    token = lab.kubectl("create", "token", "default").stdout.strip()
+    credential = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token}}
+    plugin = {"apiVersion": credential["apiVersion"], "command": "echo", "args": [json.dumps(credential)]}
+    refused = cli("smoke", "--kubeconfig", kubeconfig_of(lab, tmp_path / "token", {"token": token}))
+    assert refused.returncode == 2 and 'cannot list resource "namespaces"' in refused.stderr
+
+    lab.cluster.kubectl("apply", "-f", EXAMPLES / "smoke-rbac.yaml")
+    binding = obj(
+        "rbac.authorization.k8s.io/v1",
+        "ClusterRoleBinding",
+        lab.namespace,
+        roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "dryrack-smoke"},
+        subjects=[{"kind": "ServiceAccount", "name": "default", "namespace": lab.namespace}],
+    )
+    lab.cluster.apply(binding)
+    labels = [node["metadata"]["labels"] for node in lab.list(NODES, "")]
+    run = cli("smoke", "-o", "json", "--kubeconfig", kubeconfig_of(lab, tmp_path / "exec", {"exec": plugin}))
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert [check["status"] for check in json.loads(run.stdout)["checks"]] == ["pass"] * 7
+    eventually(lambda: labels == [node["metadata"]["labels"] for node in lab.list(NODES, "")])
+
+
+def test_a_wrong_token_is_named(lab, tmp_path):
+    run = cli("smoke", "--kubeconfig", kubeconfig_of(lab, tmp_path / "config", {"token": "wrong"}))
+    assert run.returncode == 2 and "the credentials were refused" in run.stderr

@@ -1,0 +1,56 @@
+"""Clusters that lack a part, or whose MIG layout or images are wrong."""
+
+import pytest
+from harness import GPU, eventually
+
+from dryrack.kube.resources import DEVICE_CLASSES
+
+CLUSTER = {
+    "pools": [
+        {"name": "a-whole", "profile": "h100", "mig": {"config": "all-disabled"}},
+        {"name": "mixed", "profile": "h100", "mig": {"strategy": "mixed", "config": "all-balanced"}},
+        {"name": "single", "profile": "a100-40", "mig": {"config": "all-1g.10gb"}},
+        {"name": "claimed", "profile": "h100", "allocation": "dra"},
+    ],
+    "without": ["volcano"],
+}
+
+
+def test_mig_picks_the_partitioned_nodes_under_both_strategies(own):
+    result = own.cluster.smoke(only=["mig"]).check("mig")
+    assert (result.status, sorted(result.nodes)) == ("pass", ["mixed-0", "single-0"])
+
+
+def test_a_geometry_that_was_not_applied_fails(own):
+    own.label("a-whole-0", {"nvidia.com/mig.config": "no-such-layout"})
+    eventually(lambda: own.labels("a-whole-0")["nvidia.com/mig.config.state"] == "failed")
+    report = own.cluster.smoke(only=["mig"])
+    own.label("a-whole-0", {"nvidia.com/mig.config": "all-disabled"})
+    eventually(lambda: own.labels("a-whole-0")["nvidia.com/mig.config.state"] == "success")
+    eventually(lambda: own.counts("a-whole-0", GPU) == (8, 8))
+    assert [node.name for node in report.failed_nodes] == ["a-whole-0"] and "not applied" in report.check("mig").cause
+
+
+def test_a_cluster_without_volcano_cannot_pass_gang(own):
+    report = own.cluster.smoke(only=["gang"])
+    assert report.exit_code == 3 and "Volcano is not installed" in report.check("gang").cause
+
+
+def test_a_run_in_which_everything_is_skipped_is_no_pass(own):
+    assert own.cluster.smoke(only=["compute-domain"]).verdict == "inconclusive"
+
+
+def test_a_missing_device_class_fails(own):
+    saved = own.get("gpu.nvidia.com", DEVICE_CLASSES, "")
+    own.delete("gpu.nvidia.com", DEVICE_CLASSES, "")
+    result = own.cluster.smoke(only=["dra"]).check("dra")
+    own.cluster.apply(saved | {"metadata": {"name": "gpu.nvidia.com"}})
+    assert result.status == "fail" and "DeviceClass gpu.nvidia.com is missing" in result.cause
+
+
+@pytest.mark.sandbox
+def test_an_image_that_cannot_be_pulled_fails_without_waiting_and_blames_no_node(own, tmp_path):
+    (archive := tmp_path / "broken.tar").write_text("not a tar")
+    own.cluster.up(file=CLUSTER | {"images": [{"match": "broken", "archive": str(archive)}]})
+    report = own.cluster.smoke(only=["cuda"], cuda_image="broken", timeout=3600)
+    assert (report.verdict, report.failed_nodes) == ("fail", []) and "ErrImagePull" in report.check("cuda").cause
