@@ -20,7 +20,8 @@ def two_nodes(space: Space) -> None:
 
 
 def whole_rack(space: Space) -> None:
-    space.create(domain("d", 18), mpi_job("j", workers=18, gpus=4, channel="d"))
+    rack = [f"worker-{index}" for index in range(18)]
+    space.create(domain("d", 18), mpi_job("j", workers=18, gpus=4, channel="d", on=rack))
     assert "via P2P/MNNVL" in succeeded(space, "j")
 
 
