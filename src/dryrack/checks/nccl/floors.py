@@ -1,6 +1,6 @@
 """The least ring bandwidth that two healthy nodes reach over RDMA, from their data sheets.
 
-A ring carries one NIC's rate for each GPU. Published runs reach 92 to 97% of that; docs/smoke.md lists them.
+A ring carries one NIC's rate for each GPU. Published runs reach 92 to 96% of that; docs/smoke.md lists them.
 """
 
 from dryrack.checks.fleet import as_label
