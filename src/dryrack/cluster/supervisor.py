@@ -30,6 +30,7 @@ async def supervise(folder: ClusterFolder, launch: dict[str, Any]) -> None:
     children, stop = Children(folder.logs, keep_open=[launch["lock"]]), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    asyncio.get_running_loop().set_exception_handler(_log_unless_peer_left)
     running = asyncio.ensure_future(_run(folder, launch, children))
     reasons: list[asyncio.Future[Any]] = [running, children.failure, asyncio.ensure_future(stop.wait())]
     if launch["owner"]:
@@ -48,6 +49,12 @@ async def supervise(folder: ClusterFolder, launch: dict[str, Any]) -> None:
         from dryrack.node.confined_paths import remove_tree
 
         remove_tree(folder.path)
+
+
+def _log_unless_peer_left(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop calls it fatal when its answer to a TLS shutdown finds the connection closed already."""
+    if not ("SSL protocol" in context["message"] and "the handler is closed" in str(context.get("exception"))):
+        loop.default_exception_handler(context)
 
 
 async def _run(folder: ClusterFolder, launch: dict[str, Any], children: Children) -> None:

@@ -51,6 +51,7 @@ Component = Callable[[ComponentRun], Awaitable[None]]
 
 async def run_component(component: Component, run: ComponentRun) -> int:
     run.mark("working")
+    run.set_ready(True)
     try:
         await component(run)
     except (ComponentError, ApiError, OSError) as error:

@@ -197,7 +197,8 @@ class Container:
         if spec.keys() & {"startupProbe", "readinessProbe", "livenessProbe", "lifecycle"}:
             helpers.spawn(self._watch(instance, helpers))
         else:
-            self.started, self.ready = True, self.role != "init"
+            # A component says so itself, or one that starts unready could be seen Ready for a moment.
+            self.started, self.ready = True, self.role != "init" and not self.worker.runtime.component_for(spec)
         self.worker.changed.notify()
 
     async def _watch(self, instance: Instance, helpers: Tasks) -> None:

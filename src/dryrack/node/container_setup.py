@@ -101,7 +101,7 @@ async def start_main(container: "Container", prepared: Prepared, streams: Stream
             worker.ip,
             instance.env,
             container.log.append,
-            container.set_ready,
+            lambda ready: container.set_ready(ready and container.role != "init"),
         )
         return instance.run_coroutine(run_component(component, run), exit_code_on_term=0)
     if prepared.argv:
