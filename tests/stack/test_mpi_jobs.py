@@ -78,9 +78,8 @@ def test_a_script_can_drive_mpirun_and_other_programs_run_in_the_workers(lab):
 
 @pytest.mark.sandbox
 def test_results_can_be_written_as_json(lab):
-    report = json.loads(
-        lab.output(pod("p", shell("all_gather_perf -g 2 -J /tmp/r.json > /dev/null; cat /tmp/r.json", gpus=2)))
-    )
+    script = "all_gather_perf -g 2 -J /tmp/r.json > /dev/null; cat /tmp/r.json"
+    report = json.loads(lab.output(pod("p", shell(script, gpus=2), on="hgx-0")))
     assert report["results"][0]["size"] == 32 << 20 and "SIMULATED" in report["simulated"]
 
 

@@ -48,7 +48,7 @@ def _own_binaries() -> Binaries:
 
 def _download(folder: Path, progress: Progress) -> None:
     """One rename makes the cache whole, so an interrupted download is never mistaken for it."""
-    from dryrack.cluster.conda import install_packages
+    from dryrack.cluster.conda import install_packages  # asyncio is too slow to import for `dryrack kubectl`
 
     staging = folder.with_name(".partial")
     shutil.rmtree(staging, ignore_errors=True)
