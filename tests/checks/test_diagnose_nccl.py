@@ -74,6 +74,13 @@ def test_files_from_windows(encoding):
     assert_read(log().replace("\n", "\r\n").encode(encoding))
 
 
+@pytest.mark.parametrize("kept", [slice(0, 2), slice(3, 4)])
+def test_a_slow_run_with_some_rank_lines_cut_away_is_not_taken_for_one_host(kept):
+    lines = "".join(rank_lines(*"aabb").splitlines(keepends=True)[kept])
+    result = diagnose(f"{lines}8 2 float sum -1 9 2.00 3.00 0 9 2.00 3.00 0\n{FOOTER}")
+    assert (result.status, result.facts["ranks"], result.facts["hosts"]) == ("inconclusive", 4, None)
+
+
 def test_ranks_are_recovered_from_a_trimmed_paste():
     assert_read(f"{ROW}\n{FOOTER}")
 

@@ -6,7 +6,7 @@ from typing import IO
 from dryrack.checks.findings import conclude
 from dryrack.checks.nccl.log_lines import decoded_lines
 from dryrack.checks.nccl.log_reader import read_log
-from dryrack.checks.nccl.verdict import judge, rank_count, transports
+from dryrack.checks.nccl.verdict import host_count, judge, rank_count, transports
 from dryrack.checks.report import Report, Sweep, summarise
 
 
@@ -17,7 +17,7 @@ def diagnose_nccl(stream: IO[bytes], *, ranks: int | None = None, floor: float |
     result.sweeps = [Sweep(log.program or "the log", sorted(log.sweep.items()), floor)] if log.sweep else []
     result.facts = {
         "ranks": rank_count(log),
-        "hosts": len(log.hosts) or None,
+        "hosts": host_count(log),
         "transports": transports(log),
         "peakBusBandwidth": log.peak and log.peak.bus_bandwidth,
         "rows": log.rows,

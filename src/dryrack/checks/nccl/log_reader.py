@@ -24,6 +24,7 @@ class NcclLog:
     simulated: bool = False
     program: str = ""
     ranks: int = 0
+    rank_lines: int = 0
     rank_hosts: set[str] = field(default_factory=set)
     debug_hosts: set[str] = field(default_factory=set)
     models: set[str] = field(default_factory=set)
@@ -169,4 +170,4 @@ class _Reader:
             log.rank_hosts.add(host)
             log.models |= {model[:80]} if len(log.models) < 16 else set()
         self._spans_hosts |= len(self._run_hosts) > 1
-        log.ranks = max(log.ranks, rank + 1)
+        log.ranks, log.rank_lines = max(log.ranks, rank + 1), log.rank_lines + 1

@@ -38,11 +38,19 @@ def transports(log: NcclLog) -> list[str]:
 
 
 def rank_count(log: NcclLog) -> int | None:
-    """Without rank lines, an all-reduce still gives it away: busbw / algbw is 2 (n - 1) / n."""
-    if log.ranks or not log.peak or log.peak.algorithm_bandwidth < 1:
-        return log.ranks or None
-    ratio = log.peak.bus_bandwidth / log.peak.algorithm_bandwidth
-    return round(2 / (2 - ratio)) if 1.2 < ratio < 1.999 else None
+    """Where rank lines are missing, an all-reduce still gives it away: busbw / algbw is 2 (n - 1) / n."""
+    ratio = (
+        log.peak.bus_bandwidth / log.peak.algorithm_bandwidth if log.peak and log.peak.algorithm_bandwidth >= 1 else 0
+    )
+    implied = round(2 / (2 - ratio)) if 1.2 < ratio < 1.999 else 0
+    # The ratio is of rounded figures, so it overrules the rank lines only when they are few and it is far above.
+    return (implied if 2 * log.ranks <= min(implied, 32) else log.ranks) or None
+
+
+def host_count(log: NcclLog) -> int | None:
+    """None for a paste that lacks some of its rank lines, since it may lack hosts too."""
+    is_trimmed = 0 < log.rank_lines < (rank_count(log) or 0)
+    return None if is_trimmed else len(log.hosts) or None
 
 
 def _completion(log: NcclLog) -> Iterator[Finding]:
@@ -64,7 +72,8 @@ def _ranks(log: NcclLog, expected: int | None) -> Iterator[Finding]:
     elif found == 1:
         yield unsure("one rank ran alone, so nothing was communicated", "Use -g, or mpirun with an MPI build.")
     elif found:
-        where = f" on {len(log.hosts)} host{'s' * (len(log.hosts) > 1)}" if log.hosts else " (from busbw / algbw)"
+        hosts = host_count(log)
+        where = f" on {hosts} host{'s' * (hosts > 1)}" if hosts else " (from busbw / algbw)" * (found != log.ranks)
         yield passed(f"{found} ranks{where}{''.join(f', {model}' for model in sorted(log.models) if model)}")
     elif expected:
         yield unsure("the log does not say how many ranks ran", "Get the whole log.")
@@ -86,11 +95,11 @@ def _transport(log: NcclLog) -> Iterator[Finding]:
             yield failed(f"RDMA ran without GPUDirect ({slow[0]})", hint).on(host)
     crossed = log.mnnvl or any(network_paths(log, host) for host in log.paths)
     peak = log.peak.bus_bandwidth if log.peak else 0
-    if log.paths and (crossed or len(log.hosts) <= 1):
+    if log.paths and (crossed or host_count(log) == 1):
         yield passed(f"transport: {', '.join(transports(log))}")
-    elif len(log.hosts) == 1 or peak >= FASTER_THAN_TCP:
+    elif host_count(log) == 1 or peak >= FASTER_THAN_TCP:
         yield passed(
-            "transport: not logged, but " + ("there is one host" if len(log.hosts) == 1 else "too fast for TCP")
+            "transport: not logged, but " + ("there is one host" if host_count(log) == 1 else "too fast for TCP")
         )
     elif log.networks == {"Socket"} and len(log.hosts) > 1 and log.rows:
         yield failed("NCCL fell back to TCP (Using network Socket)", _TCP_HINT)
