@@ -67,6 +67,7 @@ class PodWorker:
         self._start_time = dig(pod, "status", "startTime", default=timestamp())
         self._ending: Ending | None = None
         self._published: Obj = pod["status"]
+        self._writing: asyncio.Task[None] | None = None
         self._is_stack = pod["spec"]["containers"][0]["image"].startswith(STACK_IMAGE_PREFIX)
         if self.was_admitted:
             self._restore()
@@ -180,6 +181,8 @@ class PodWorker:
         await self._unprepare()
         self.node.vacate(self)
         await cancel(publisher)
+        if self._writing:
+            await self._writing  # a write that was abandoned could land after the last one, and undo it
         self._ending = ending
         await self._publish(self._status())
 
@@ -291,7 +294,8 @@ class PodWorker:
         async for _ in self.changed.changes():
             await asyncio.sleep(MERGE_SECONDS)
             if (status := self._status()) != self._published:
-                await self._publish(status)
+                self._writing = self.tasks.spawn(self._publish(status))
+                await asyncio.shield(self._writing)
 
     async def _publish(self, status: Obj) -> None:
         patch = {"metadata": {"uid": self.uid}, "status": status}
