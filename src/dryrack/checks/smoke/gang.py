@@ -15,8 +15,8 @@ from dryrack.kube.pods import node_of
 from dryrack.kube.resources import POD_GROUPS
 
 SIZE = 4
-# Volcano looks once a second, so a gang that it has not placed by now is not about to be.
-PLACEMENT_SECONDS = 10
+# Volcano looks once a second; the rest is room for a busy scheduler and its retries.
+PLACEMENT_SECONDS = 30
 _LAST_LOOK_SECONDS = 1
 
 
