@@ -18,8 +18,7 @@ from dryrack.errors import DryrackError
 from dryrack.sockets import STDERR, STDIN, STDOUT
 
 if TYPE_CHECKING:
-    from dryrack.checks.report import Report
-    from dryrack.checks.smoke.suite import Observer
+    from dryrack.checks.report import Observer, Report
 
 StrPath = str | Path
 
@@ -188,6 +187,15 @@ class Cluster:
         from dryrack.cluster.target import run_against, target_of
 
         return run_against(target_of(self._folder), lambda client: run_smoke(client, SmokeOptions(**options), observe))
+
+    def certify(self, file: StrPath | dict[str, Any] | None = None, **options: Any) -> "Report":
+        """`file` is a Certification or its path. The keywords are the flags of `dryrack certify`."""
+        from dryrack.checks.certify.engine import run_certification
+        from dryrack.checks.certify.options import CertifyOptions
+        from dryrack.cluster.target import run_against, target_of
+
+        settings = CertifyOptions(file=file, **options)
+        return run_against(target_of(self._folder), lambda client: run_certification(client, settings))
 
     def diagnose_pod(self, name: str, namespace: str = "default") -> "Report":
         from dryrack.checks.diagnose.pod import diagnose_pod

@@ -82,6 +82,7 @@ def test_the_documented_role_is_enough_and_a_missing_permission_is_named(lab, tm
     run = cli("smoke", "-o", "json", "--kubeconfig", kubeconfig_of(lab, tmp_path / "exec", {"exec": plugin}))
     assert run.returncode == 0, run.stdout + run.stderr
     assert [check["status"] for check in json.loads(run.stdout)["checks"]] == ["pass"] * 7
+    assert cli("certify", "--max-nodes", "6", "--no-isolate", "--kubeconfig", tmp_path / "exec").returncode == 0
     eventually(lambda: labels == [node["metadata"]["labels"] for node in lab.list(NODES, "")])
 
 

@@ -6,6 +6,7 @@ import pytest
 from harness import EXAMPLES, eventually, obj
 
 from dryrack import InputError
+from dryrack.checks.fleet import GpuNode
 from dryrack.checks.smoke import compute_domain, dra, mig
 from dryrack.kube.resources import NODES, QUEUES
 
@@ -142,3 +143,10 @@ def test_a_pod_that_sees_the_wrong_devices_fails():
     assert [dra.judge_listing(["gpu-0"], ["GPU-a"], log).status for log in listings] == ["pass", "fail", "fail"]
     channels = ["channel0\n", "", "channel0 channel1"]
     assert [compute_domain.judge_channels(log).status for log in channels] == ["pass", "fail", "fail"]
+
+
+def test_a_daemon_in_another_clique_than_its_label_fails():
+    node = GpuNode({"metadata": {"name": "a", "labels": {"nvidia.com/gpu.clique": "x.1"}}}, [], True, {}, set())
+    domains = [{"status": {"status": "Ready", "nodes": [{"name": "a", "cliqueID": id}]}} for id in ("x.1", "x.2")]
+    found = [compute_domain.judge_domain(domain, [node]) for domain in (*domains, None)]
+    assert [(one.status, one.node) for one in found] == [("pass", ""), ("fail", "a"), ("fail", "")]

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from dryrack.checks.report import NodeSummary
-from dryrack.kube.client import Client, NotFound
+from dryrack.errors import InputError
+from dryrack.kube.client import ApiError, Client, NotFound
 from dryrack.kube.objects import SIMULATED_LABEL, Obj, count_of, dig, is_ready, labels_of, name_of
 from dryrack.kube.pods import node_of, requests_of
 from dryrack.kube.resources import CLAIMS, NODES, PODS, SLICES, Resource
@@ -128,7 +129,7 @@ class GpuNode:
 async def survey(client: Client, selector: str = "") -> list[GpuNode]:
     """The GPU nodes, in natural order. A node counts if anything at all says that it has a GPU."""
     nodes, pods, slices, claims = await asyncio.gather(
-        client.list(NODES, labelSelector=selector),
+        _list_nodes(client, selector),
         client.list(PODS, fieldSelector=_LIVE_PODS),
         list_if_served(client, SLICES),
         list_if_served(client, CLAIMS),
@@ -149,7 +150,18 @@ async def survey(client: Client, selector: str = "") -> list[GpuNode]:
         for node in nodes
         for name in [name_of(node)]
     ]
+    if selector and not any(map(_has_gpu, found)):
+        raise InputError(f"--node-selector: no GPU node matches {selector!r}")
     return sorted(filter(_has_gpu, found), key=lambda node: natural_order(node.name))
+
+
+async def _list_nodes(client: Client, selector: str) -> list[Obj]:
+    try:
+        return await client.list(NODES, labelSelector=selector)
+    except ApiError as error:
+        if error.status == 400:
+            raise InputError(f"--node-selector: {error}") from None
+        raise
 
 
 async def list_if_served(client: Client, resource: Resource, namespace: str = "", **query: str) -> list[Obj]:

@@ -34,7 +34,7 @@ class Placement:
             raise InputError("--timeout and --max-nodes must be above zero")
 
     def pod_tolerations(self) -> list[Obj]:
-        return [_toleration(text) for text in (*_USUAL_TOLERATIONS, *self.tolerations)]
+        return [toleration(text) for text in (*_USUAL_TOLERATIONS, *self.tolerations)]
 
     def pod_spec(self, command: Sequence[str], nodes: Sequence[str], *, image: str = "", stays: bool = False) -> Obj:
         """One command, on one of `nodes`. A pod that `stays` has a second container, and so keeps its claims."""
@@ -107,7 +107,7 @@ def with_whole_gpus(spec: Obj, name: str, node: GpuNode, count: int) -> list[Obj
     return [claim_template(name, {attribute(node.devices[0], "type"): count})]
 
 
-def _toleration(text: str) -> Obj:
+def toleration(text: str) -> Obj:
     match = re.fullmatch(r"(\*|[\w./-]+)(?:=([\w.-]*))?(?::(NoSchedule|NoExecute|PreferNoSchedule))?", text.strip())
     if not match:
         raise InputError(f"--toleration: {text!r} is not KEY[=VALUE][:EFFECT], or * for every taint")

@@ -1,6 +1,7 @@
 """The result of a run of checks. Its JSON form is a stored format: fields are added, never changed."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
@@ -8,6 +9,8 @@ from msgspec import Struct, field
 Status = Literal["pass", "fail", "inconclusive", "skip"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 NOT_ASKED_FOR = "not asked for"
+# Healthy peers lie within a few percent of each other; one dead NIC of eight costs 12%.
+SHARE_OF_PEERS = 0.9
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
 
@@ -24,6 +27,19 @@ class Sweep(Struct, frozen=True, rename="camel"):
     floor: float | None = None
 
 
+class Reading(Struct, frozen=True):
+    """A node's best bus bandwidth in GB/s on one path, and what share that is of its peers' figure or the floor."""
+
+    node: str
+    path: str
+    bandwidth: float
+    share: float
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.share >= SHARE_OF_PEERS
+
+
 class CheckResult(Struct, kw_only=True, rename="camel"):
     name: str = ""
     status: Status
@@ -35,7 +51,13 @@ class CheckResult(Struct, kw_only=True, rename="camel"):
     nodes: list[str] = field(default_factory=list)  # those that it has evidence about
     failed_nodes: list[FailedNode] = field(default_factory=list)
     sweeps: list[Sweep] = field(default_factory=list)
-    facts: dict[str, object] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    unproven: list[str] = field(default_factory=list)  # tested, but neither cleared nor to blame
+    readings: list[Reading] = field(default_factory=list)
+
+
+# Told of each check when it starts, with no result, and when it ends.
+Observer = Callable[[str, CheckResult | None], None]
 
 
 class NodeSummary(Struct, frozen=True):
@@ -63,6 +85,19 @@ class Report(Struct, kw_only=True, rename="camel"):
 
     def check(self, name: str) -> CheckResult:
         return {check.name: check for check in self.checks}[name]
+
+    def racks(self) -> dict[str, list[NodeSummary]]:
+        racks: dict[str, list[NodeSummary]] = {}
+        for node in self.nodes:
+            racks.setdefault(node.rack or "No rack", []).append(node)
+        return racks
+
+    def readings(self) -> dict[str, dict[str, Reading]]:
+        """By path, then by node."""
+        paths: dict[str, dict[str, Reading]] = {}
+        for reading in (reading for check in self.checks for reading in check.readings):
+            paths.setdefault(reading.path, {})[reading.node] = reading
+        return paths
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self)).decode()

@@ -38,8 +38,8 @@ async def wait_for_pod(workspace: Workspace, name: str, timeout: float, reached:
 
 async def output_of(workspace: Workspace, name: str, timeout: float) -> tuple[Obj, str]:
     """The pod and the log of its main container, once that has run to its end, well or badly."""
-    pod = await wait_for_pod(workspace, name, timeout, _ending)
-    if not (ending := _ending(pod)) or ending.get("reason") == "StartError":
+    pod = await wait_for_pod(workspace, name, timeout, ending_of)
+    if not (ending := ending_of(pod)) or ending.get("reason") == "StartError":
         cause = ending.get("message") or dig(pod, "status", "message", default="no reason was given")
         raise Concluded(
             failed(
@@ -59,7 +59,11 @@ def _main(pod: Obj) -> Obj:
     return next((one for one in dig(pod, "status", "containerStatuses", default=()) if one["name"] == "main"), {})
 
 
-def _ending(pod: Obj) -> Obj:
+def has_started(pod: Obj) -> bool:
+    return bool(dig(_main(pod), "state", default={}).keys() & {"running", "terminated"})
+
+
+def ending_of(pod: Obj) -> Obj:
     return dict(dig(_main(pod), "state", "terminated", default={}))
 
 

@@ -5,11 +5,12 @@ belongs to a mark whose process is gone or whose heartbeat has stopped, and leav
 """
 
 import asyncio
+import json
 import os
 import secrets
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -20,7 +21,16 @@ from dryrack.errors import InputError
 from dryrack.kube.client import ApiError, Client, NotFound
 from dryrack.kube.informer import Informer
 from dryrack.kube.objects import Key, Obj, annotations_of, is_deleting, key_of, labels_of, name_of
-from dryrack.kube.resources import CONFIG_MAPS, EVENTS, NAMESPACES, PODS, SERVICE_ACCOUNTS, Resource, resource_of
+from dryrack.kube.resources import (
+    COMPUTE_DOMAINS,
+    CONFIG_MAPS,
+    EVENTS,
+    NAMESPACES,
+    PODS,
+    SERVICE_ACCOUNTS,
+    Resource,
+    resource_of,
+)
 
 RUN_LABEL = "dryrack.dev/run"
 _HEARTBEAT, _PROCESS, _KINDS = "dryrack.dev/heartbeat", "dryrack.dev/process", "dryrack.dev/kinds"
@@ -106,6 +116,34 @@ class Workspace:
     async def clear(self) -> None:
         """Remove all that was created so far, and wait until its GPUs are free."""
         await _delete_objects(self.client, self.namespace, self.id, self._kinds)
+
+    async def remove(self, created: Sequence[Obj]) -> None:
+        """Like `clear`, for one of several jobs that run at once."""
+        pods = [obj for obj in created if obj["kind"] == PODS.kind]
+        await asyncio.gather(*(self.client.delete(PODS, one) for one in pods))
+        await self.pods.changed.within(_RELEASE_SECONDS, lambda: not any(self.pods.get(key_of(one)) for one in pods))
+        await asyncio.gather(*(self._remove_one(obj) for obj in created if obj["kind"] != PODS.kind))
+
+    async def _remove_one(self, obj: Obj) -> None:
+        resource = resource_of(obj["apiVersion"], obj["kind"])
+        await self.client.delete(resource, obj)
+        if resource == COMPUTE_DOMAINS:  # until it is gone, its nodes can join no other
+            await self.look(resource, name_of(obj), lambda found: not found, _RELEASE_SECONDS)
+
+    async def look(
+        self, resource: Resource, name: str, is_enough: Callable[[Obj | None], object], seconds: float
+    ) -> Obj | None:
+        """An object once it `is_enough`, or as it is when the time is up."""
+        deadline, pause = time.monotonic() + seconds, 0.02
+        while not is_enough(found := await self.client.find(resource, Key(self.namespace, name))):
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(pause := min(pause * 1.3, 1))
+        return found
+
+    def as_planned(self, manifests: Sequence[Obj]) -> list[Obj]:
+        """Through JSON, so that no two manifests share a part, which YAML would print as an alias."""
+        return list(json.loads(json.dumps([*self.preamble(), *map(self.stamped, manifests)])))
 
     async def _watch(self) -> None:
         self.pods = Informer(self.client, PODS, self.namespace, labelSelector=f"{RUN_LABEL}={self.id}")

@@ -18,20 +18,18 @@ def smoke(
     only: Annotated[str | None, Option(help="Any of inventory,cuda,nccl,mig,dra,gang,compute-domain.")] = None,
     skip: Annotated[str | None, Option(help="Leave out these checks.")] = None,
     expect: Annotated[Path | None, Option(help="A cluster file of what was ordered.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the manifests, and create nothing.")] = False,
-    namespace: Annotated[
-        str | None, Option("-n", "--namespace", help="Work in this namespace, not in a new one.")
-    ] = None,
-    node_selector: Annotated[str | None, Option(help="Test only the nodes with these labels.")] = None,
-    max_nodes: Annotated[int | None, Option(help="Run pods on at most this many nodes.")] = None,
-    timeout: Annotated[str, Option(help="How long each pod may take, image pull included.")] = "10m",
-    cuda_image: Annotated[str | None, Option(help="Any image with a C library will do.")] = None,
-    nccl_image: Annotated[str | None, Option(help="An image with sshd, Open MPI and /opt/nccl_tests.")] = None,
-    pull_secret: Annotated[list[str] | None, Option(help="An image pull secret in --namespace. Repeatable.")] = None,
-    toleration: Annotated[list[str] | None, Option(help="KEY[=VALUE][:EFFECT], or *. Repeatable.")] = None,
-    rdma_resource: Annotated[str | None, Option(help="Default: what each node offers.")] = None,
-    hca: Annotated[str | None, Option(help="NCCL_IB_HCA. Default: every active adapter.")] = None,
-    nccl_env: Annotated[list[str] | None, Option(help="NAME=VALUE for the ranks. Repeatable.")] = None,
+    dry_run: options.DryRun = False,
+    namespace: options.Namespace = None,
+    node_selector: options.NodeSelector = None,
+    max_nodes: options.MaxNodes = None,
+    timeout: options.Timeout = "10m",
+    cuda_image: options.CudaImage = None,
+    nccl_image: options.NcclImage = None,
+    pull_secret: options.PullSecrets = None,
+    toleration: options.Tolerations = None,
+    rdma_resource: options.RdmaResource = None,
+    hca: options.Hca = None,
+    nccl_env: options.NcclEnv = None,
     min_busbw: Annotated[float | None, Option(help="The floor in GB/s. Default: from the data sheet.")] = None,
     dra_selector: Annotated[str | None, Option(help="A CEL selector. Default: one device's UUID.")] = None,
     gang_scheduler: Annotated[str | None, Option(help="Default: volcano.")] = None,
@@ -83,6 +81,65 @@ def smoke(
     with live_table(names) as observe:
         result = run_against(target, lambda client: run_smoke(client, settings, observe))
     deliver(result, output, report or ())
+
+
+@app.command()
+def certify(
+    file: Annotated[
+        Path | None, Option("-f", "--file", help="A Certification. Default: all-reduce on every GPU node.")
+    ] = None,
+    retest_failed: Annotated[Path | None, Option(help="Test only what this JSON report did not clear.")] = None,
+    isolate: Annotated[bool, Option(help="Also test each node alone and in pairs.")] = True,
+    dry_run: options.DryRun = False,
+    namespace: options.Namespace = None,
+    node_selector: options.NodeSelector = None,
+    max_nodes: options.MaxNodes = None,
+    timeout: options.Timeout = "10m",
+    nccl_image: options.NcclImage = None,
+    pull_secret: options.PullSecrets = None,
+    toleration: options.Tolerations = None,
+    rdma_resource: options.RdmaResource = None,
+    hca: options.Hca = None,
+    nccl_env: options.NcclEnv = None,
+    name: options.Name = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = Format.text,
+    report: options.Reports = None,
+) -> None:
+    """Run NCCL tests on groups of nodes, and trace whatever fails or is slow to the exact nodes."""
+    import yaml
+
+    from dryrack.checks.certify.engine import planned_manifests, run_certification
+    from dryrack.checks.certify.options import CertifyOptions
+    from dryrack.checks.formats.files import check_destinations
+    from dryrack.checks.nccl.options import NCCL_IMAGE
+    from dryrack.cli.report_view import deliver
+    from dryrack.cli.terminal import note
+    from dryrack.cluster.target import run_against, target_of
+
+    settings = CertifyOptions(
+        file=file,
+        retest_failed=retest_failed,
+        isolate=isolate,
+        namespace=namespace,
+        node_selector=node_selector or "",
+        max_nodes=max_nodes,
+        timeout=options.seconds("--timeout", timeout),
+        nccl_image=nccl_image or NCCL_IMAGE,
+        pull_secrets=pull_secret or (),
+        tolerations=toleration or (),
+        rdma_resource=rdma_resource,
+        hca=hca,
+        nccl_env=nccl_env or (),
+    )
+    check_destinations(report or ())
+    target = target_of(ClusterFolder(name), kubeconfig, context)
+    if dry_run:
+        manifests = run_against(target, lambda client: planned_manifests(client, settings))
+        print(yaml.safe_dump_all(manifests, sort_keys=False), end="")
+        return
+    deliver(run_against(target, lambda client: run_certification(client, settings, note)), output, report or ())
 
 
 @app.command()

@@ -32,19 +32,11 @@ def add(
     output: options.Output = Format.text,
 ) -> None:
     """Apply a fault. It shows on every surface by the time this returns."""
-    from dryrack.cluster.control_client import ask
+    from dryrack.api import Cluster
 
-    spec = {
-        "kind": kind,
-        "node": node,
-        "rack": rack,
-        "selector": selector,
-        "gpu": gpu,
-        "nic": nic,
-        "code": code,
-        "factor": factor,
-    }
-    fault = ask(ClusterFolder(name), "fault-add", spec=spec | {"for": duration})
+    fault = Cluster(ClusterFolder(name).name).fault_add(
+        kind, node=node, rack=rack, selector=selector, gpu=gpu, nic=nic, code=code, factor=factor, duration=duration
+    )
     print_json({"schema": 1, "faults": [fault]}) if output is Format.json else print_faults([fault])
 
 

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dryrack.checks.report import CheckResult
-from dryrack.checks.smoke.suite import Observer
+from dryrack.checks.report import CheckResult, Observer
 
 _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skip": "dim"}
 

@@ -27,7 +27,18 @@ Allocation = Annotated[str | None, Option(help="Who offers the GPUs: device-plug
 Topology = Annotated[Path | None, Option(help="A rack layout in Mokka's format.")]
 Without = Annotated[str | None, Option(help="Leave out any of volcano,mpi-operator,dra,certification,stack-pods.")]
 
-
+DryRun = Annotated[bool, Option("--dry-run", help="Print the manifests, and create nothing.")]
+Namespace = Annotated[str | None, Option("-n", "--namespace", help="Work in this namespace, not in a new one.")]
+NodeSelector = Annotated[str | None, Option(help="Test only the nodes with these labels.")]
+MaxNodes = Annotated[int | None, Option(help="Run pods on at most this many nodes.")]
+Timeout = Annotated[str, Option(help="How long to wait for each pod, image pull included.")]
+CudaImage = Annotated[str | None, Option(help="Any image with a C library will do.")]
+NcclImage = Annotated[str | None, Option(help="An image with sshd, Open MPI and /opt/nccl_tests.")]
+PullSecrets = Annotated[list[str] | None, Option(help="An image pull secret in --namespace. Repeatable.")]
+Tolerations = Annotated[list[str] | None, Option(help="KEY[=VALUE][:EFFECT], or *. Repeatable.")]
+RdmaResource = Annotated[str | None, Option(help="Default: what each node offers.")]
+Hca = Annotated[str | None, Option(help="NCCL_IB_HCA. Default: every active adapter.")]
+NcclEnv = Annotated[list[str] | None, Option(help="NAME=VALUE for the ranks. Repeatable.")]
 Reports = Annotated[
     list[Path] | None, Option("--report", help="Also write a .json, .xml (JUnit) or .html file. Repeatable.")
 ]

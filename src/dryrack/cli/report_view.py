@@ -28,10 +28,29 @@ def print_report(report: Report, *, evidence: int = 10) -> None:
         for line in _details(check, evidence):
             print(f"    {inert(line)}")
     print()
+    _print_heat_map(report)
     for node in report.failed_nodes:
         print(inert(f"Bad node {node.name}: {node.reason}"))
     counts = f": {report.nodes_tested} of {report.nodes_expected} nodes tested" if report.nodes_expected else ""
-    print(f"{_painted(report.verdict)}{' (SIMULATED)' * report.simulated}{counts}")
+    rounds = f", {report.rounds} round{'s' * (report.rounds > 1)} of isolation" if report.rounds else ""
+    print(f"{_painted(report.verdict)}{' (SIMULATED)' * report.simulated}{counts}{rounds}")
+
+
+def _print_heat_map(report: Report) -> None:
+    if not (paths := report.readings()):
+        return
+    print(f"Bus bandwidth{' (SIMULATED)' * report.simulated}, a mark for each node: # healthy, - slow, x no result")
+    racks = report.racks()
+    for rack, nodes in racks.items():
+        for path, by_node in paths.items():
+            if found := [by_node[node.name] for node in nodes if node.name in by_node]:
+                marks = "".join("#" if one.is_healthy else "-" if one.bandwidth else "x" for one in found)
+                low, high = (f"{pick(one.bandwidth for one in found):.0f}" for pick in (min, max))
+                span = low if low == high else f"{low} to {high}"
+                print(
+                    inert(f"    {rack:<{max(map(len, racks))}}  {path:<{max(map(len, paths))}}  {marks}  {span} GB/s")
+                )
+    print()
 
 
 def _details(check: CheckResult, most: int) -> list[str]:

@@ -80,3 +80,8 @@ def _start_bar() -> "rich.progress.Progress":
     bar.add_task("")
     bar.start()
     return bar
+
+
+def note(text: str) -> None:
+    """Progress goes to standard error."""
+    print(inert(text), file=sys.stderr, flush=True)

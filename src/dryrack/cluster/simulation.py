@@ -12,6 +12,7 @@ from typing import Self
 import msgspec
 from aiohttp import web
 
+from dryrack.cluster.certification_controller import CertificationController
 from dryrack.cluster.children import Children, log_tail
 from dryrack.cluster.control_plane import ControlPlane
 from dryrack.cluster.credentials import client_tls, encoded, endpoint_tls
@@ -26,7 +27,7 @@ from dryrack.kube.client import ApiError, Client, Connection
 from dryrack.kube.events import Recorder
 from dryrack.kube.informer import Informers
 from dryrack.kube.objects import Key, dig, key_of
-from dryrack.kube.resources import CONFIG_MAPS, FAULTS, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
+from dryrack.kube.resources import CERTIFICATIONS, CONFIG_MAPS, FAULTS, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
 from dryrack.node.endpoint.server import NodeEndpoint
 from dryrack.node.images import Images
 from dryrack.node.kubelet import Kubelet
@@ -56,6 +57,7 @@ class Simulation:
         self.folder, self.spec, self.control_plane, self.children = folder, spec, control_plane, children
         self.metrics_url = f"http://127.0.0.1:{port_of(listeners.metrics)}/metrics"
         self._listeners, self._tasks, self._cleanup = listeners, Tasks(), AsyncExitStack()
+        self._certifications: CertificationController | None = None
         self._endpoint = Endpoint(
             f"https://127.0.0.1:{port_of(listeners.endpoint)}",
             encoded(folder.pki / "endpoint-ca.crt"),
@@ -158,6 +160,9 @@ class Simulation:
         while not await self.client.find(SERVICE_ACCOUNTS, Key("default", "default")):
             await asyncio.sleep(_LOOK_EVERY)
         self.children.restart = True
+        # Only now, or a run that resumes would find nodes that are still starting, and blame them.
+        if "certification" not in spec.without and not self._certifications:
+            self._certifications = CertificationController(self._context, await self._informers.of(CERTIFICATIONS))
 
     async def wait_until_settled(
         self, names: Collection[str], report: Callable[[str], None] = lambda text: None

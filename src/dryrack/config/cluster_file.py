@@ -32,7 +32,7 @@ class Rdma(Record, frozen=True, kw_only=True):
 
 
 class Mig(Record, frozen=True, kw_only=True):
-    not_simulated: ClassVar = {"dynamic": "dryrack does not simulate dynamic MIG"}
+    refused_keys: ClassVar = {"dynamic": "dryrack does not simulate dynamic MIG"}
 
     strategy: Literal["none", "single", "mixed"] = "single"
     config: str | dict[str, int] | None = None  # a layout's name, or each GPU's slices by profile
@@ -51,7 +51,7 @@ class Taint(Record, frozen=True, kw_only=True):
 
 
 class Pool(Record, frozen=True, kw_only=True):
-    not_simulated: ClassVar = {
+    refused_keys: ClassVar = {
         "mps": "dryrack does not simulate MPS; timeSlicing shares a GPU",
         "passthrough": "dryrack does not simulate passthrough",
     }
@@ -95,7 +95,7 @@ class ImageRule(Record, frozen=True, kw_only=True):
 
 
 class ClusterSpec(Record, frozen=True, kw_only=True):
-    not_simulated: ClassVar = {
+    refused_keys: ClassVar = {
         "helm": "dryrack does not simulate Helm releases; the stack's objects are created directly",
         "imex": "dryrack does not simulate host-managed IMEX",
         "driverversion": "dryrack follows version 0.5 of the DRA driver; the 25.8 object names are not simulated",

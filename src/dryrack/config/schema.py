@@ -121,7 +121,7 @@ def _fit_struct(value: Any, schema: types.StructType, path: str) -> Any:
     for key, item in _expect(value, dict, "a mapping", path).items():
         field = fields.get(fold(key))
         if field is None:
-            refusal = getattr(schema.cls, "not_simulated", {}).get(fold(key))
+            refusal = getattr(schema.cls, "refused_keys", {}).get(fold(key))
             raise Misfit(path, refusal or unknown("key", key, (field.encode_name for field in schema.fields)))
         if field.name in arguments:
             raise Misfit(path, f"the key {field.encode_name!r} appears twice")

@@ -80,9 +80,7 @@ async def _run(process: Process, options: Options, processes: list[Launched]) ->
 
     if test := _nccl_test(options.command):
         argv, env = test
-        return await perf.run_job(
-            argv, [Launched(host, {**given, **env}) for host, given in processes], show, process.run_for
-        )
+        return await perf.run_job(argv, [Launched(host, {**given, **env}) for host, given in processes], show, process)
     ranks, seen = [], dict.fromkeys((id(host) for host, _ in processes), 0)
     for rank, (host, given) in enumerate(processes):
         place = {

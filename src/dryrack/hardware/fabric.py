@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
 from dryrack.hardware.machine import Gpu, Nic
-from dryrack.hardware.profile import Profile
+from dryrack.hardware.profile import PCIE_RATES, Profile
 
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "sendrecv"]
 ALGORITHMS = ("ring", "tree", "nvls", "nvlstree")
@@ -31,7 +31,6 @@ class Network(NamedTuple):
 
 NVLINK = {3: Link(0.775, 2.6e-6), 4: Link(0.77, 1.5e-6, 0.652), 5: Link(0.72, 1.2e-6, 0.575)}
 PCIE = Link(0.5, 4e-6)
-PCIE_RATES = {3: 15.75, 4: 31.5, 5: 63.0, 6: 121.0}
 NETWORKS = {"infiniband": Network(0.97, 6e-6), "roce": Network(0.93, 8e-6), "tcp": Network(1, 80e-6)}
 TCP_RATE = 2.1  # a host's few socket threads, whatever its NICs could carry
 WITHOUT_GPUDIRECT = 0.45  # the share that is left when every byte passes through host memory

@@ -1,6 +1,6 @@
-"""Whether a pod's node selector and required affinity allow a node."""
+"""Whether a pod's node selector, required affinity and tolerations allow a node."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from dryrack.kube.objects import Obj, dig, labels_of, name_of
 
@@ -9,6 +9,15 @@ def selects(spec: Obj, node: Obj) -> bool:
     terms = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
     selected = dict(dig(spec, "nodeSelector", default={})).items() <= labels_of(node).items()
     return selected and (not terms or any(_term_matches(term, node) for term in terms))
+
+
+def tolerates(tolerations: Iterable[Obj], taint: Obj) -> bool:
+    return any(
+        entry.get("effect", "") in ("", taint["effect"])
+        and entry.get("key", "") in ("", taint["key"])
+        and (entry.get("operator") == "Exists" or entry.get("value", "") == taint.get("value", ""))
+        for entry in tolerations
+    )
 
 
 def _term_matches(term: Obj, node: Obj) -> bool:

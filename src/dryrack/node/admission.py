@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dryrack.kube.objects import Obj, dig, parse_quantity
 from dryrack.kube.pods import requests_of
-from dryrack.kube.selectors import selects
+from dryrack.kube.selectors import selects, tolerates
 
 
 class Rejection(NamedTuple):
@@ -21,9 +21,7 @@ def placement_rejection(pod: Obj, node: Obj) -> Rejection | None:
             "NodeAffinity", "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector"
         )
     for taint in dig(node, "spec", "taints", default=()):
-        if taint["effect"] == "NoExecute" and not any(
-            _tolerates(entry, taint) for entry in spec.get("tolerations", ())
-        ):
+        if taint["effect"] == "NoExecute" and not tolerates(spec.get("tolerations", ()), taint):
             return Rejection(
                 "TaintToleration", "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate"
             )
@@ -47,9 +45,3 @@ def resource_rejection(
 
 def demands_of(pod: Obj) -> dict[str, Fraction]:
     return requests_of(pod["spec"]) | {"pods": Fraction(1)}
-
-
-def _tolerates(toleration: Obj, taint: Obj) -> bool:
-    if toleration.get("effect", "") not in ("", taint["effect"]) or toleration.get("key", "") not in ("", taint["key"]):
-        return False
-    return bool(toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from dryrack.config.cluster_file import ImageRule
+from dryrack.driver.nccl.perf import SCRIPT_VARIABLE, SCRIPTS
 from dryrack.node.image_archive import unpack
 
 
@@ -29,6 +30,8 @@ class Image:
 
 
 HOST_IMAGE = Image()
+# The images of NVCRE's guide. They come after the user's rules.
+_BUILT_IN = {f"nvcre-nccl-stub:{script}": Image(env={SCRIPT_VARIABLE: script}) for script in SCRIPTS}
 
 
 class Images:
@@ -40,7 +43,7 @@ class Images:
     async def resolve(self, reference: str) -> Image:
         rule = next((rule for rule in self.rules if fnmatchcase(reference, rule.match)), None)
         if rule is None:
-            return HOST_IMAGE
+            return _BUILT_IN.get(reference.rpartition("/")[2], HOST_IMAGE)
         if rule.idle:
             return Image(idle=True)
         path = Path(rule.python or rule.rootfs or rule.archive or "")

@@ -57,6 +57,8 @@ class Manifests:
     def __init__(self, spec: ClusterSpec, endpoint: Endpoint) -> None:
         self.objects = [obj for addon in wanted_addons(spec) for obj in addon.manifests(spec, endpoint)]
         self.objects += load_manifests(Path(__file__).with_name("fault_crd.yaml"))
+        if "certification" not in spec.without:
+            self.objects += load_manifests(Path(__file__).with_name("certification.yaml"))
         self._spec = spec
         for obj in self.objects:
             obj["metadata"]["labels"] = labels_of(obj) | {MANAGED_LABEL: "true"}

@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from dryrack.checks.nccl.verdict import size_text
-from dryrack.checks.report import NodeSummary, Report, Sweep
+from dryrack.checks.report import Report, Sweep
 
 _WIDTH, _HEIGHT, _MAX_PLOTS = 300, 130, 24
 
@@ -15,16 +15,15 @@ def as_page(report: Report) -> str:
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(
         Path(__file__).with_name("page.html").read_text()
     )
-    racks: dict[str, list[NodeSummary]] = {}
-    for node in report.nodes:
-        racks.setdefault(node.rack or "No rack", []).append(node)
     sweeps = sorted(
         (sweep for check in report.checks for sweep in check.sweeps),
         key=lambda sweep: _peak(sweep) / (sweep.floor or 1),
     )
     return template.render(
         report=report,
-        racks=racks,
+        racks=report.racks(),
+        readings=report.readings(),
+        unproven={node for check in report.checks for node in check.unproven},
         reasons={node.name: node.reason for node in report.failed_nodes},
         tested={node for check in report.checks for node in check.nodes},
         plots=[_plot(sweep) for sweep in sweeps[:_MAX_PLOTS]],

@@ -1,18 +1,32 @@
-"""The least ring bandwidth that two healthy nodes reach over RDMA, from their data sheets.
+"""The least bus bandwidth that healthy nodes reach on each path, in GB/s, from their data sheets.
 
-A ring carries one NIC's rate for each GPU. Published runs reach 92 to 96% of that; docs/smoke.md lists them.
+docs/certify.md lists the published runs that these shares rest on.
 """
 
 from dryrack.checks.fleet import as_label
-from dryrack.hardware.profile import BUILTIN_PROFILES, builtin_profile
+from dryrack.hardware.profile import BUILTIN_PROFILES, PCIE_RATES, Profile, builtin_profile
 
 SHARE_OF_LINE_RATE = 0.7
+TCP_FLOOR = 1
 _RING_SHARE_OF_NVLINK = 0.7
+_SHARE_OF_PCIE = 0.2
+
+
+def data_sheet(board: str) -> Profile | None:
+    return next((sheet for sheet in map(builtin_profile, BUILTIN_PROFILES) if as_label(sheet.product) == board), None)
+
+
+def local_floor(board: str) -> float | None:
+    """Between GPUs that need no network: over NVLink, or over PCIe on a board without it."""
+    if not (sheet := data_sheet(board)):
+        return None
+    if not sheet.nvlink:
+        return round(_SHARE_OF_PCIE * PCIE_RATES[sheet.pci.generation], 1)
+    return round(SHARE_OF_LINE_RATE * _RING_SHARE_OF_NVLINK * sheet.nvlink.links * sheet.nvlink.rate)
 
 
 def ring_floor(board: str, gpus: int) -> float | None:
-    for profile in map(builtin_profile, BUILTIN_PROFILES):
-        if as_label(profile.product) == board and profile.nics and profile.nvlink:
-            inside = profile.nvlink.links * profile.nvlink.rate * _RING_SHARE_OF_NVLINK
-            return round(SHARE_OF_LINE_RATE * min(gpus * profile.nics.rate / 8, inside))
-    return None
+    """Over RDMA, where a ring carries one NIC's rate for each GPU."""
+    if not (sheet := data_sheet(board)) or not sheet.nics or not (inside := local_floor(board)):
+        return None
+    return min(round(SHARE_OF_LINE_RATE * gpus * sheet.nics.rate / 8), inside)

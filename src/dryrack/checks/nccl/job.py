@@ -1,22 +1,35 @@
-"""One nccl-tests run as plain Kubernetes objects, so that no operator is needed."""
+"""One nccl-tests run as plain Kubernetes objects, so that no operator is needed. No pod runs as root."""
 
-import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from dryrack.checks.domains import CONTROLLER_HINT, await_template, domain_manifest, is_domain_ready, settled_domain
 from dryrack.checks.findings import Concluded, failed
 from dryrack.checks.fleet import GpuNode
 from dryrack.checks.nccl.log_reader import NcclLog, read_log
-from dryrack.checks.placement import Placement, manifest, pod, with_limits, with_whole_gpus
-from dryrack.checks.waiting import output_of, wait_for_pod
+from dryrack.checks.nccl.options import NcclOptions
+from dryrack.checks.nccl.pace import Pace
+from dryrack.checks.placement import manifest, pod, with_claim, with_limits, with_whole_gpus
+from dryrack.checks.waiting import ending_of, has_started, output_of, wait_for_pod
 from dryrack.checks.workspace import Workspace
-from dryrack.kube.objects import Obj, is_ready
+from dryrack.concurrency import all_of
+from dryrack.kube.client import ApiError
+from dryrack.kube.objects import Key, Obj, is_ready
 from dryrack.ssh_keys import key_pair
 
-NCCL_IMAGE = "ghcr.io/coreweave/nccl-tests:13.2.1-devel-ubuntu24.04-nccl2.30.4-1-61f74e3"
-ALL_REDUCE = "/opt/nccl_tests/build/all_reduce_perf"
-_SSH = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o ConnectionAttempts=10"
+TESTS_FOLDER = "/opt/nccl_tests/build"
+# A ring, with NVLink between nodes off, is what makes the NICs carry all the traffic.
+OVER_NICS = {"NCCL_MNNVL_ENABLE": "0", "NCCL_ALGO": "Ring"}
 _JOB_LABEL = "dryrack.dev/nccl-job"
+_USER, _FILES = 1000, "/etc/dryrack"
+_PASSWD = f"root:x:0:0::/root:/bin/sh\ndryrack:x:{_USER}:{_USER}::/tmp:/bin/sh\n"
+_SSHD = (
+    *("/usr/sbin/sshd", "-De", "-f", "/dev/null", "-p", "2222", "-h", f"{_FILES}/key"),
+    *("-o", f"AuthorizedKeysFile={_FILES}/authorized_keys", "-o", "StrictModes=no", "-o", "PidFile=none"),
+    *("-o", "PasswordAuthentication=no", "-o", "KbdInteractiveAuthentication=no"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,81 +37,118 @@ class NcclJob:
     name: str
     nodes: Sequence[GpuNode]
     gpus: int  # of each node
-    rdma: Mapping[str, Mapping[str, int]]  # the resources to ask for, by node
     test: Sequence[str]
     env: Mapping[str, str]
     image: str
-    placement: Placement
+    options: NcclOptions
+    seconds: float  # that the test may take once it has started
+    uses_nics: bool = True
+    in_domain: bool = False
 
     @property
     def hosts(self) -> dict[str, str]:
         """Each worker's node, by the worker's host name."""
         return {f"{self.name}-{index}": node.name for index, node in enumerate(self.nodes)}
 
-    def manifests(self, keys: tuple[str, str] = ("(made for each run)",) * 2) -> list[Obj]:
-        """The launcher comes last."""
+    def manifests(self) -> list[Obj]:
+        return [obj for stage in self._stages(("(made for each run)",) * 2) for obj in stage]
+
+    def _stages(self, keys: tuple[str, str]) -> tuple[list[Obj], list[Obj], list[Obj]]:
+        """The domain, the workers and the launcher. On a single node one pod does it all."""
+        if len(self.nodes) == 1:
+            return [], [], self._worker(f"{self.name}-0", self.nodes[0], self._mpirun())
         service = {"clusterIP": "None", "selector": {_JOB_LABEL: self.name}, "publishNotReadyAddresses": True}
-        objects = [
+        agent = Path(__file__).with_name("ssh_agent.sh").read_text()
+        files = {"key": keys[0], "authorized_keys": keys[1], "passwd": _PASSWD, "ssh_agent.sh": agent}
+        workers = [
             manifest("v1", "Service", self.name, spec=service),
-            manifest("v1", "Secret", self.name, stringData={"id_ecdsa": keys[0], "authorized_keys": keys[1]}),
+            manifest("v1", "Secret", self.name, stringData=files),
         ]
         for host, node in zip(self.hosts, self.nodes, strict=True):
-            worker = self._pod(host, ["/usr/sbin/sshd", "-De", "-o", "StrictModes=no"], [node.name])
-            with_limits(worker["spec"], dict(self.rdma[node.name]))
-            objects += [*with_whole_gpus(worker["spec"], host, node, self.gpus), worker]
-        return [*objects, self._pod(f"{self.name}-launcher", self._mpirun(), [self.nodes[0].name])]
+            workers += self._worker(host, node, _SSHD)
+        launcher = self._pod(f"{self.name}-launcher", self._mpirun(), self.nodes[0])
+        return [domain_manifest(self.name, len(self.nodes))] * self.in_domain, workers, [launcher]
 
-    async def run(self, workspace: Workspace) -> NcclLog:
-        *rest, launcher = self.manifests(key_pair(use_rsa=False))
-        await workspace.create(rest)
-        await asyncio.gather(*(self._await_worker(workspace, host) for host in self.hosts))
-        await workspace.create([launcher])
-        _, text = await output_of(workspace, f"{self.name}-launcher", self.placement.timeout)
-        return read_log(text.splitlines())
+    async def run(self, workspace: Workspace, pace: Pace | None = None) -> tuple[NcclLog, int]:
+        """The launcher's log and exit code. By then the job is gone, and its GPUs are free."""
+        created: list[Obj] = []
+        try:
+            await self._start(workspace, created)
+            result = await self._follow(workspace, created[-1]["metadata"]["name"], pace or Pace())
+        except (Concluded, ApiError):
+            await workspace.remove(created)
+            raise
+        await workspace.remove(created)
+        return result
+
+    async def _start(self, workspace: Workspace, created: list[Obj]) -> None:
+        domain, workers, launcher = self._stages(key_pair(use_rsa=False))
+        if domain:
+            created += await workspace.create(domain)
+            await await_template(workspace, self.name)
+        if workers:
+            created += await workspace.create(workers)
+            await all_of(self._await_worker(workspace, host) for host in self.hosts)
+        if domain and not is_domain_ready(await settled_domain(workspace, self.name)):
+            raise Concluded(failed("the ComputeDomain did not go Ready", CONTROLLER_HINT))
+        created += await workspace.create(launcher)
+
+    async def _follow(self, workspace: Workspace, launcher: str, pace: Pace) -> tuple[NcclLog, int]:
+        await wait_for_pod(workspace, launcher, self.options.timeout, has_started)
+        began, key = time.monotonic(), Key(workspace.namespace, launcher)
+        ended, text = await pace.unless_stalled(
+            output_of(workspace, launcher, self.seconds),
+            lambda: workspace.client.logs(key, container="main", tailLines="20"),
+        )
+        log = read_log(text.splitlines())
+        if log.footers:
+            pace.note_finished(time.monotonic() - began)
+        return log, ending_of(ended)["exitCode"]
 
     async def _await_worker(self, workspace: Workspace, host: str) -> None:
         try:
-            if not is_ready(await wait_for_pod(workspace, host, self.placement.timeout, is_ready)):
-                said = (await output_of(workspace, host, self.placement.timeout))[1].strip()[-300:]
-                raise Concluded(
-                    failed(f"the worker's sshd ended: {said}", "The image needs sshd, Open MPI and nccl-tests.")
-                )
+            if not is_ready(await wait_for_pod(workspace, host, self.options.timeout, is_ready)):
+                said = (await output_of(workspace, host, self.options.timeout))[1].strip()[-300:]
+                finding = failed(f"the worker's sshd ended: {said}", "The image needs sshd, Open MPI and nccl-tests.")
+                raise Concluded(finding._replace(is_about_node=False))
         except Concluded as early:
             raise Concluded(early.finding.on(self.hosts[host])) from None
 
     def _mpirun(self) -> list[str]:
-        hosts = ",".join(f"{host}.{self.name}:{self.gpus}" for host in self.hosts)
-        settings = {"plm_rsh_args": _SSH, "orte_keep_fqdn_hostnames": "true", "btl_tcp_if_exclude": "lo"}
+        is_alone = len(self.nodes) == 1
+        hosts = ["localhost"] if is_alone else [f"{host}.{self.name}" for host in self.hosts]
+        settings = {
+            "plm_rsh_agent": "false" if is_alone else f"sh {_FILES}/ssh_agent.sh",
+            "orte_keep_fqdn_hostnames": "true",
+        }
+        env = {"NCCL_DEBUG": "INFO", **self.env, **self.options.nccl_variables()}
         return [
-            *(
-                "mpirun",
-                "--allow-run-as-root",
-                "-np",
-                str(self.gpus * len(self.nodes)),
-                "-H",
-                hosts,
-                "-bind-to",
-                "none",
-            ),
+            *("mpirun", "-np", str(self.gpus * len(hosts)), "-bind-to", "none"),
+            *("-H", ",".join(f"{host}:{self.gpus}" for host in hosts)),
             *(word for setting in settings.items() for word in ("-mca", *setting)),
-            *("-x", "LD_LIBRARY_PATH"),
-            *(word for name, value in self.env.items() for word in ("-x", f"{name}={value}".replace("$", "$$"))),
+            *(word for name, value in env.items() for word in ("-x", f"{name}={value}".replace("$", "$$"))),
             *self.test,
         ]
 
-    def _pod(self, name: str, command: list[str], nodes: list[str]) -> Obj:
-        spec: Obj = self.placement.pod_spec(command, nodes, image=self.image) | {
-            "hostname": name,
-            "subdomain": self.name,
-        }
-        spec["volumes"] = [
-            {"name": "ssh", "secret": {"secretName": self.name, "defaultMode": 0o600}},
-            {"name": "shm", "emptyDir": {"medium": "Memory"}},
-        ]
-        spec["containers"][0]["volumeMounts"] = [
-            {"name": "ssh", "mountPath": "/root/.ssh"},
-            {"name": "shm", "mountPath": "/dev/shm"},
-        ]
+    def _worker(self, name: str, node: GpuNode, command: Sequence[str]) -> list[Obj]:
+        worker = self._pod(name, command, node)
+        with_limits(worker["spec"], self.options.rdma_request(node) if self.uses_nics else {})
+        if self.in_domain:
+            with_claim(worker["spec"], "channel", self.name)
+        return [*with_whole_gpus(worker["spec"], name, node, self.gpus), worker]
+
+    def _pod(self, name: str, command: Sequence[str], node: GpuNode) -> Obj:
+        spec = self.options.pod_spec(command, [node.name], image=self.image)
+        spec["activeDeadlineSeconds"] += int(self.seconds)
+        spec["securityContext"] = {"runAsNonRoot": True, "runAsUser": _USER, "runAsGroup": _USER, "fsGroup": _USER}
+        spec |= {"hostname": name, "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}]}
+        mounts = [{"name": "shm", "mountPath": "/dev/shm"}]
+        if len(self.nodes) > 1:
+            spec["subdomain"] = self.name
+            spec["volumes"].append({"name": "ssh", "secret": {"secretName": self.name, "defaultMode": 0o600}})
+            mounts.append({"name": "ssh", "mountPath": _FILES})
+            mounts.append({"name": "ssh", "mountPath": "/etc/passwd", "subPath": "passwd"})  # ssh insists on a name
+        spec["containers"][0] |= {"volumeMounts": mounts, "env": [{"name": "HOME", "value": "/tmp"}]}
         made = pod(name, spec)
         made["metadata"]["labels"] = {_JOB_LABEL: self.name}
         return made

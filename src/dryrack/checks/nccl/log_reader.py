@@ -18,6 +18,21 @@ _FOOTER = re.compile(r"Out of bounds values *: *(\d{1,18})")
 _TEST_ERROR_HOST = re.compile(r"\s*([\w.-]+): Test ")
 
 
+@dataclass(slots=True)
+class Samples:
+    count: int = 0
+    algorithm_total: float = 0
+    bus_total: float = 0
+
+    @property
+    def algorithm_mean(self) -> float:
+        return self.algorithm_total / self.count
+
+    @property
+    def bus_mean(self) -> float:
+        return self.bus_total / self.count
+
+
 @dataclass
 class NcclLog:
     is_empty: bool = True
@@ -37,6 +52,8 @@ class NcclLog:
     rows: int = 0
     peak: Row | None = None
     sweep: dict[int, float] = field(default_factory=dict)
+    samples: dict[int, Samples] = field(default_factory=dict)  # by size
+    reduced_to: int = 0  # the largest size, if the test lowered it to fit the memory
     wrong_rows: int = 0
     was_checked: bool = False
     starts: int = 0
@@ -136,6 +153,10 @@ class _Reader:
             log.peak = row
         if row.size and (row.size in log.sweep or len(log.sweep) < MAX_SIZES):
             log.sweep[row.size] = max(log.sweep.get(row.size, 0), row.bus_bandwidth)
+            samples = log.samples.setdefault(row.size, Samples())
+            samples.count += 1
+            samples.algorithm_total += row.algorithm_bandwidth
+            samples.bus_total += row.bus_bandwidth
 
     def _test_line(self, line: str) -> None:
         log = self.log
@@ -149,6 +170,8 @@ class _Reader:
         elif "nThread" in line:
             log.separate_jobs |= log.starts > log.footers and not log.rows and not log.errors and not log.rank_hosts
             log.starts, log.is_cut = log.starts + 1, True
+        elif "Reducing" in line and (reduced := re.search(r"Reducing maxBytes to (\d{1,18})", line)):
+            log.reduced_to = int(reduced[1])
         elif "algbw" in line:
             self._half_width, self._halves = 8 if "i_min" in line else 4, min(2, line.count("algbw"))
             self._errors_are_counts = "#wrong" in line  # before 2.13 the column is a rounding error

@@ -12,7 +12,9 @@ _TCP_HINT = "Give the pods the RDMA resource under its right name, and check tha
 _DEBUG_HINT = "Run again with NCCL_DEBUG=INFO."
 
 
-def judge(log: NcclLog, *, ranks: int | None = None, floor: float | None = None) -> list[Finding]:
+def judge(
+    log: NcclLog, *, ranks: int | None = None, floor: float | None = None, may_use_tcp: bool = False
+) -> list[Finding]:
     if log.is_empty:
         return [unsure("the log is empty", "Check that the launcher ran, and that this is its log.")]
     if log.separate_jobs:
@@ -24,7 +26,8 @@ def judge(log: NcclLog, *, ranks: int | None = None, floor: float | None = None)
         error = min(log.errors, key=ERRORS.index)
         host, line = log.errors[error]
         return [failed(f"{error.cause}: {line}", error.hint).on(host if error.is_local else "")]
-    return [*_completion(log), *_ranks(log, ranks), *_transport(log), *_values(log), *_bandwidth(log, floor)]
+    transport = [found for found in _transport(log) if not (may_use_tcp and found.hint == _TCP_HINT)]
+    return [*_completion(log), *_ranks(log, ranks), *transport, *_values(log), *_bandwidth(log, floor)]
 
 
 def network_paths(log: NcclLog, host: str) -> set[str]:

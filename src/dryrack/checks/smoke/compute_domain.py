@@ -1,21 +1,18 @@
 """`compute-domain`: on each clique a domain goes Ready, and every workload sees `channel0` alone."""
 
-import asyncio
-from contextlib import suppress
-
+from dryrack.checks.domains import CONTROLLER_HINT, await_template, domain_manifest, is_domain_ready, settled_domain
 from dryrack.checks.findings import Concluded, Finding, conclude, failed, passed, skipped, unsure
 from dryrack.checks.fleet import DOMAIN_DRIVER, GpuNode
-from dryrack.checks.placement import manifest, pod, with_claim
+from dryrack.checks.placement import pod, with_claim
 from dryrack.checks.report import CheckResult
 from dryrack.checks.smoke.check import Check, Plan, Situation, on_each
 from dryrack.checks.waiting import output_of
+from dryrack.concurrency import all_of
 from dryrack.kube.client import NotFound
-from dryrack.kube.objects import Key, Obj, dig, name_of
-from dryrack.kube.resources import CLAIM_TEMPLATES, COMPUTE_DOMAINS, Resource
+from dryrack.kube.objects import Obj, dig, name_of
+from dryrack.kube.resources import COMPUTE_DOMAINS
 
 CHANNELS = "/dev/nvidia-caps-imex-channels"
-CONTROLLER_SECONDS = 20
-_CONTROLLER_HINT = "Check that the DRA driver's controller is running, and read its log."
 
 
 async def plan(situation: Situation) -> Plan:
@@ -32,7 +29,7 @@ async def plan(situation: Situation) -> Plan:
     domains = [(nodes, _manifests(situation, index, nodes)) for index, nodes in enumerate(cliques.values())]
 
     async def run() -> CheckResult:
-        results = await asyncio.gather(*(_examine(situation, *domain) for domain in domains))
+        results = await all_of(_examine(situation, *domain) for domain in domains)
         left_out = [reason.on(node.name) for node in in_fabric if (reason := _unfit(node))]
         return conclude([*left_out, *(finding for findings in results for finding in findings)])
 
@@ -51,8 +48,7 @@ def _unfit(node: GpuNode) -> Finding | None:
 
 def _manifests(situation: Situation, index: int, nodes: list[GpuNode]) -> list[Obj]:
     name, options = situation.workspace.name(f"domain-{index}"), situation.options
-    spec = {"numNodes": len(nodes), "channel": {"resourceClaimTemplate": {"name": name}, "allocationMode": "Single"}}
-    objects = [manifest(COMPUTE_DOMAINS.api_version, COMPUTE_DOMAINS.kind, name, spec=spec)]
+    objects = [domain_manifest(name, len(nodes))]
     for number, node in enumerate(nodes):
         workload = with_claim(options.pod_spec(["ls", CHANNELS], [node.name], stays=True), "channel", name)
         objects.append(pod(f"{name}-{number}", workload))
@@ -61,31 +57,17 @@ def _manifests(situation: Situation, index: int, nodes: list[GpuNode]) -> list[O
 
 async def _examine(situation: Situation, nodes: list[GpuNode], objects: list[Obj]) -> list[Finding]:
     workspace, (domain, *pods) = situation.workspace, objects
-    key, pod_of = (
-        Key(workspace.namespace, name_of(domain)),
-        {node.name: one for node, one in zip(nodes, pods, strict=True)},
-    )
-
-    async def look(resource: Resource, is_done: bool = False) -> Obj | None:
-        found = None
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CONTROLLER_SECONDS):
-                while not (found := await workspace.client.find(resource, key)) or (
-                    is_done and dig(found, "status", "status") != "Ready"
-                ):
-                    await asyncio.sleep(0.1)
-        return found
+    pod_of = {node.name: one for node, one in zip(nodes, pods, strict=True)}
 
     async def channels(node: GpuNode) -> Finding:
         return judge_channels((await output_of(workspace, name_of(pod_of[node.name]), situation.options.timeout))[1])
 
     await workspace.create([domain])
-    if not await look(CLAIM_TEMPLATES):
-        return [failed("the ComputeDomain got no claim template", _CONTROLLER_HINT)]
+    await await_template(workspace, name_of(domain))
     await workspace.create(pods)
     findings = await on_each(nodes, channels)
     if all(finding.status == "pass" for finding in findings):
-        findings.append(judge_domain(await look(COMPUTE_DOMAINS, is_done=True), nodes))
+        findings.append(judge_domain(await settled_domain(workspace, name_of(domain)), nodes))
     return findings
 
 
@@ -100,8 +82,8 @@ def judge_channels(listing: str) -> Finding:
 
 def judge_domain(domain: Obj | None, nodes: list[GpuNode]) -> Finding:
     members = {entry["name"]: entry["cliqueID"] for entry in dig(domain, "status", "nodes", default=())}
-    if dig(domain, "status", "status") != "Ready" or len(members) != len(nodes):
-        return failed(f"the domain is not Ready: it lists {len(members)} of {len(nodes)} nodes", _CONTROLLER_HINT)
+    if not is_domain_ready(domain) or len(members) != len(nodes):
+        return failed(f"the domain is not Ready: it lists {len(members)} of {len(nodes)} nodes", CONTROLLER_HINT)
     if stray := next((node for node in nodes if members.get(node.name) != node.clique), None):
         text = f"its daemon is in clique {members.get(stray.name) or 'none'}, but its label says {stray.clique}"
         return failed(text, "Restart the DRA kubelet plugin and GPU Feature Discovery there.").on(stray.name)

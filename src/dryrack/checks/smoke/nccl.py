@@ -11,7 +11,7 @@ from os.path import commonprefix
 from dryrack.checks.findings import Concluded, Finding, conclude, failed, passed, skipped, unsure
 from dryrack.checks.fleet import GpuNode
 from dryrack.checks.nccl.floors import ring_floor
-from dryrack.checks.nccl.job import ALL_REDUCE, NcclJob
+from dryrack.checks.nccl.job import OVER_NICS, TESTS_FOLDER, NcclJob
 from dryrack.checks.nccl.log_reader import NcclLog
 from dryrack.checks.nccl.verdict import judge, network_paths
 from dryrack.checks.report import CheckResult, Sweep
@@ -68,7 +68,6 @@ async def plan(situation: Situation) -> Plan:
         findings, sweeps = [*left_out], [sweep for outcome in first for sweep in outcome.sweeps]
         retested: dict[str, Outcome] = {}
         for number, batch in enumerate(again, 1):
-            await situation.workspace.clear()
             retested |= {outcome.pair[0].name: outcome for outcome in await run_round(number, batch)}
         for outcome in first:
             # If both turn out fine with others, the fault is between the two, and the first result stands.
@@ -138,33 +137,22 @@ def _second_round(groups: list[list[GpuNode]], first: list[Outcome]) -> list[lis
 
 
 def _job(situation: Situation, name: str, pair: Pair) -> NcclJob:
-    options = situation.options
-    # A ring, with NVLink between nodes off, is what makes the NICs carry all the traffic.
-    env = {"NCCL_DEBUG": "INFO", "NCCL_MNNVL_ENABLE": "0", "NCCL_ALGO": "Ring"} | (
-        {"NCCL_IB_HCA": options.hca} if options.hca else {}
-    )
     return NcclJob(
         name=situation.workspace.name(name),
         nodes=pair,
         gpus=pair[0].offered,
-        rdma={node.name: _rdma_request(node, options.rdma_resource) for node in pair},
-        test=(ALL_REDUCE, *_SWEEP),
-        env=env | options.nccl_variables(),
-        image=options.nccl_image,
-        placement=options,
+        test=(f"{TESTS_FOLDER}/all_reduce_perf", *_SWEEP),
+        env=OVER_NICS,
+        image=situation.options.nccl_image,
+        options=situation.options,
+        seconds=situation.options.timeout,
     )
-
-
-def _rdma_request(node: GpuNode, wanted: str | None) -> dict[str, int]:
-    """One unit of a shared resource gives all its adapters; other plugins count each adapter."""
-    names = [wanted] if wanted else list(node.rdma())
-    return {name: 1 if name.startswith("rdma/") else max(1, node.free(name)) for name in names}
 
 
 async def _run_pair(situation: Situation, name: str, pair: Pair) -> Outcome:
     job = _job(situation, name, pair)
     try:
-        log = await job.run(situation.workspace)
+        log, _ = await job.run(situation.workspace)
     except Concluded as early:
         return Outcome(pair, [early.finding])
     floor = situation.options.min_busbw or ring_floor(pair[0].board, job.gpus)

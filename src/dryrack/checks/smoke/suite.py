@@ -1,13 +1,11 @@
 """Runs the checks bottom-up. A node that fails one layer is left out of those above, so that it is blamed once."""
 
-import json
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from dryrack.checks.findings import Concluded, conclude, skipped, unsure
-from dryrack.checks.fleet import GpuNode, survey
-from dryrack.checks.report import NOT_ASKED_FOR, CheckResult, Report, summarise
+from dryrack.checks.fleet import survey
+from dryrack.checks.report import NOT_ASKED_FOR, CheckResult, Observer, Report, summarise
 from dryrack.checks.smoke.check import Check, Situation
 from dryrack.checks.smoke.compute_domain import COMPUTE_DOMAIN
 from dryrack.checks.smoke.cuda import CUDA
@@ -25,9 +23,6 @@ from dryrack.kube.objects import Obj
 CHECKS = (INVENTORY, CUDA, NCCL, MIG, DRA, GANG, COMPUTE_DOMAIN)
 _FOUNDATIONS = ("inventory", "cuda")
 
-# Told of each check when it starts, with no result, and when it ends.
-Observer = Callable[[str, CheckResult | None], None]
-
 
 def chosen_checks(options: SmokeOptions) -> list[Check]:
     names = [check.name for check in CHECKS]
@@ -41,7 +36,7 @@ async def run_smoke(client: Client, options: SmokeOptions, observe: Observer = l
     chosen, results = chosen_checks(options), []
     workspace = Workspace(client, options.namespace, "smoke")
     await workspace.remove_leftovers()
-    everyone = await _survey(client, options)
+    everyone = await survey(client, options.node_selector)
     sample = [node.name for node in everyone[: options.max_nodes]]
     condemned: set[str] = set()
     async with workspace:
@@ -49,7 +44,11 @@ async def run_smoke(client: Client, options: SmokeOptions, observe: Observer = l
             began, result = time.monotonic(), conclude([skipped(NOT_ASKED_FOR)])
             if check in chosen:
                 observe(check.name, None)
-                nodes = [node for node in await _survey(client, options) if node.name in sample or check is INVENTORY]
+                nodes = [
+                    node
+                    for node in await survey(client, options.node_selector)
+                    if node.name in sample or check is INVENTORY
+                ]
                 healthy = [node for node in nodes if node.name not in condemned]
                 result = await _run_check(
                     check, Situation(options, workspace, healthy, [n for n in nodes if n.name in condemned])
@@ -67,24 +66,14 @@ async def run_smoke(client: Client, options: SmokeOptions, observe: Observer = l
 
 async def planned_manifests(client: Client, options: SmokeOptions) -> list[Obj]:
     workspace = Workspace(client, options.namespace, "smoke")
-    situation, manifests = Situation(options, workspace, (await _survey(client, options))[: options.max_nodes]), []
+    situation, manifests = (
+        Situation(options, workspace, (await survey(client, options.node_selector))[: options.max_nodes]),
+        [],
+    )
     for check in chosen_checks(options) if situation.nodes else ():
         with suppress(Concluded):
             manifests += (await check.plan(situation)).manifests
-    # Through JSON, so that no two manifests share a part, which YAML would print as an alias.
-    return list(json.loads(json.dumps([*workspace.preamble(), *map(workspace.stamped, manifests)])))
-
-
-async def _survey(client: Client, options: SmokeOptions) -> list[GpuNode]:
-    try:
-        nodes = await survey(client, options.node_selector)
-    except ApiError as error:
-        if error.status == 400:
-            raise InputError(f"--node-selector: {error}") from None
-        raise
-    if options.node_selector and not nodes:
-        raise InputError(f"--node-selector: no GPU node matches {options.node_selector!r}")
-    return nodes
+    return workspace.as_planned(manifests)
 
 
 async def _run_check(check: Check, situation: Situation) -> CheckResult:

@@ -22,6 +22,9 @@ from dryrack.hardware.fabric import Collective
 PROGRAMS: dict[str, Collective] = {
     f"{name}_perf{build}": name for name in get_args(Collective) for build in ("", "_mpi")
 }
+# How a stub image bends a run: not at all, exit 1 part-way, no rows, or a wait before it starts.
+SCRIPT_VARIABLE, SCRIPTS = "DRYRACK_NCCL_SCRIPT", ("pass", "fail", "empty", "slow")
+_SLOW_SECONDS = 300
 NOISE = 0.006
 _SPLIT = ("all_gather", "reduce_scatter", "alltoall")
 _SHORTEST_ENDLESS_ROW = 0.05
@@ -36,12 +39,14 @@ async def main(process: Process) -> int:
     async def show(lines: Iterable[debug_log.Line]) -> None:
         await process.print(*(text for _, text in lines))
 
-    return await run_job(process.argv, [Launched(process.surroundings, process.env)], show, process.run_for)
+    return await run_job(process.argv, [Launched(process.surroundings, process.env)], show, process)
 
 
-async def run_job(argv: Sequence[str], processes: Sequence[Launched], show: Printer, run_for: float) -> int:
-    """A sweep takes no time, unless `run_for` spreads its rows over that many seconds."""
-    flags, program = parse_flags(argv), os.path.basename(argv[0])
+async def run_job(argv: Sequence[str], processes: Sequence[Launched], show: Printer, launcher: Process) -> int:
+    """A sweep takes no time, unless the launcher's `run_for` spreads its rows over that many seconds."""
+    flags, program, script = parse_flags(argv), os.path.basename(argv[0]), launcher.env.get(SCRIPT_VARIABLE)
+    if script == "slow":
+        await asyncio.sleep(_SLOW_SECONDS)
     await show(_from_first(output.header(program, flags, settings.nccl_version(processes[0].host.image))))
     try:
         ranks = assign_ranks(processes, flags.gpus)
@@ -54,7 +59,7 @@ async def run_job(argv: Sequence[str], processes: Sequence[Launched], show: Prin
         host.ranks = [rank for rank in host.ranks if rank in measured]
     communicator = Communicator(measured)
     try:
-        return await _Test(argv, flags, communicator, show).run(run_for)
+        return await _Test(argv, flags, communicator, show).run(launcher.run_for, script)
     except Failure as failure:
         await show(debug_log.warning(communicator, failure))
         return await _fail(failure, show)
@@ -67,7 +72,7 @@ class _Test:
         self._collective, self._first = PROGRAMS[self._program], communicator.hosts[0]
         self._dice = random.Random(f"{self._collective} {[host.machine.name for host in communicator.hosts]}")
 
-    async def run(self, run_for: float) -> int:
+    async def run(self, run_for: float, script: str | None) -> int:
         communicator, flags, largest = self._communicator, self._flags, self._largest_size()
         if largest < flags.size("maxbytes"):
             await self._show(_from_first(["#", f"# Reducing maxBytes to {largest} due to memory limitation"]))
@@ -80,7 +85,9 @@ class _Test:
         cycles, rows = flags["run_cycles"], []
         pause = run_for / max(1, cycles * sum(1 for _ in self._cases(largest))) if run_for else 0
         for _ in range(cycles) if cycles else count():
-            for case in self._cases(largest):
+            for case in self._cases(largest) if script != "empty" else ():
+                if script == "fail" and case[0] > largest // 4:
+                    return 1
                 await self._spend(pause if cycles else _SHORTEST_ENDLESS_ROW)
                 row = self._measure(*case)
                 rows += [row] if cycles else []

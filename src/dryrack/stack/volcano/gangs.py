@@ -63,7 +63,7 @@ class Attempt:
 @dataclass(frozen=True)
 class Failure:
     at: float
-    epoch: int
+    epoch: int | None
     places: dict[str, str]
     origin: str
 
@@ -214,7 +214,10 @@ class GangScheduler:
                 uid_of(pod): pod for pod in members if name_of(pod) in attempt.passed and not node_of(pod)
             }
         elif group:
-            self.failures[attempt.key] = Failure(time.monotonic(), epoch, attempt.places, origin_of(members))
+            # With no pod refused, a busy scheduler may merely have been slow: every other such try follows at once.
+            before, origin = self.failures.get(attempt.key), origin_of(members)
+            seen = epoch if attempt.misfits or origin or (before and before.epoch is None) else None
+            self.failures[attempt.key] = Failure(time.monotonic(), seen, attempt.places, origin)
         self.attempt = None
         attempt.outcome.set_result(whole)
         self.on_outcome(attempt.key)

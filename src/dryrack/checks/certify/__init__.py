@@ -1,0 +1,1 @@
+"""`dryrack certify`: NCCL certification that names the bad node."""

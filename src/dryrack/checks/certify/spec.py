@@ -1,0 +1,162 @@
+"""NVCRE's Certification file. What dryrack has not built is refused by name."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta, field
+from msgspec.structs import asdict, force_setattr, replace
+
+from dryrack.checks.certify.thresholds import checked_thresholds
+from dryrack.config.schema import fit, fold
+from dryrack.config.yaml_file import read_yaml
+from dryrack.errors import unknown
+from dryrack.hardware.profile import Count, Positive, Record
+from dryrack.kube.objects import Obj, dig, parse_duration
+from dryrack.kube.selectors import selects
+
+VARIANTS = ("nccl-all-reduce", "nccl-all-gather", "nccl-alltoall", "nccl-loopback", "nccl-loopback-nvswitch")
+_OTHER_DOMAINS = ("compute", "diagnostics", "training")
+_SMALLEST_SWEEP = 1 << 20
+_INSTEAD = {
+    **dict.fromkeys(("mlnxPerNode", "nicResourceName"), "it detects the RDMA resource, or takes --rdma-resource"),
+    "imagePullSecrets": "use --pull-secret",
+    "minGroupSize": "its isolation always goes down to single nodes",
+    "measurementTimeout": "it reads the figures as soon as a job ends",
+    **dict.fromkeys(("gangScheduler", "workloadMetadata"), "its pods go straight to the default scheduler"),
+    **dict.fromkeys(
+        (
+            *("maxSteps", "exitDurationMins", "startupStallTimeoutSeconds", "resources", "enableCheckpoint"),
+            *("storageSize", "storageClassName", "maxRestarts", "saveInterval", "saveRetainInterval", "saveTopK"),
+            *("sourceRepo", "dcgmHost"),
+        ),
+        "it runs only the communication categories",
+    ),
+}
+
+
+class Options(Record, frozen=True, kw_only=True):
+    """None leaves the choice to the spec, and then to the engine."""
+
+    refused_keys: ClassVar = {
+        fold(key): f"dryrack has not built the option {key}; {why}" for key, why in _INSTEAD.items()
+    }
+
+    nodes_per_job: Positive | None = None
+    gpus_per_node: Positive | None = None
+    enable_mnnvl: bool | None = field(default=None, name="enableMNNVL")
+    test_scale: Literal["full-scale", "intra-node", "intra-rack", "diagnose"] | None = None
+    max_bytes: str | None = None
+    num_iterations: Annotated[int, Meta(gt=0, le=1_000_000)] | None = None
+    num_cycles: Annotated[int, Meta(gt=0, le=1000)] | None = None
+    thresholds: dict[str, str] | None = None
+    repeat_count: Annotated[int, Meta(gt=0, le=1000)] | None = None
+    max_concurrent: Count | None = None
+    timeout_per_job: str | None = None
+    image: str | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "thresholds", self.thresholds and checked_thresholds(self.thresholds))
+        if self.max_bytes is not None and self.largest_size() < _SMALLEST_SWEEP:
+            raise ValueError(f"maxBytes: {self.max_bytes[:80]!r} is not a size of 1M or more, such as 16G")
+        try:
+            if self.job_seconds() <= 0:
+                raise ValueError("must be above zero")
+        except ValueError as error:
+            raise ValueError(f"timeoutPerJob: {error}") from None
+
+    def largest_size(self) -> int:
+        match = re.fullmatch(r"(\d{1,15})\s*(?:([kmg])i?)?b?", (self.max_bytes or "").lower())
+        return int(match[1]) << 10 * " kmg".index(match[2] or " ") if match else 0
+
+    def job_seconds(self) -> float:
+        return parse_duration(self.timeout_per_job or ("15m" if self.test_scale == "diagnose" else "1h"))
+
+
+class Category(Record, frozen=True, kw_only=True):
+    domain: str
+    variant: str
+    options: Options = Options()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "domain", self.domain.lower())
+        force_setattr(self, "variant", self.variant.lower())
+        if self.domain in _OTHER_DOMAINS:
+            raise ValueError(f"dryrack has not built the category {self}; it runs only communication")
+        if str(self) not in (known := [f"communication/{variant}" for variant in VARIANTS]):
+            raise ValueError(unknown("category", str(self), known))
+
+    def __str__(self) -> str:
+        return f"{self.domain}/{self.variant}"
+
+
+class Expression(Record, frozen=True, kw_only=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class TaintSelector(Record, frozen=True, kw_only=True):
+    key: Annotated[str, Meta(pattern=r"^[\w./-]+\Z", examples=["nvidia.com/gpu"])]
+    value: Annotated[str, Meta(pattern=r"^[\w.-]*\Z", examples=["present"])] = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+
+    def matches(self, taint: Obj) -> bool:
+        return all(wanted in ("", taint.get(part, "")) for part, wanted in asdict(self).items())
+
+
+class Target(Record, frozen=True, kw_only=True):
+    node_selector: dict[str, str] = field(default_factory=dict)
+    match_expressions: tuple[Expression, ...] = ()
+    node_names: tuple[str, ...] = ()
+    taint_selectors: tuple[TaintSelector, ...] = ()
+
+    def matches(self, node: Obj) -> bool:
+        term = {"matchExpressions": [asdict(rule) for rule in self.match_expressions]}
+        affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+        taints = dig(node, "spec", "taints", default=())
+        return (
+            selects({"nodeSelector": self.node_selector, "affinity": affinity}, node)
+            and (not self.node_names or node["metadata"]["name"] in self.node_names)
+            and all(any(map(selector.matches, taints)) for selector in self.taint_selectors)
+        )
+
+    def tolerations(self) -> list[str]:
+        """As in NVCRE: the selected taints, or with no selectors every taint."""
+        return [
+            one.key + f"={one.value}" * bool(one.value) + f":{one.effect}" * bool(one.effect)
+            for one in self.taint_selectors
+        ] or ["*"]
+
+
+class Spec(Options, frozen=True, kw_only=True):
+    target: Target
+    categories: tuple[Category, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= len(self.categories) <= 64:
+            raise ValueError("categories: give from 1 to 64")
+
+    def options_for(self, category: Category) -> Options:
+        defaults = Options(**{name: getattr(self, name) for name in Options.__struct_fields__})
+        return replace(
+            defaults, **{name: value for name, value in asdict(category.options).items() if value is not None}
+        )
+
+
+class Certification(Record, frozen=True, kw_only=True):
+    api_version: Literal["nvcre.nvidia.com/v1alpha1"]
+    kind: Literal["Certification"]
+    spec: Spec
+    metadata: Any = None
+    status: Any = None  # as `kubectl get -o yaml` prints it
+
+
+DEFAULT_SPEC = Spec(target=Target(), categories=(Category(domain="communication", variant="nccl-all-reduce"),))
+
+
+def read_spec(source: str | Path | Obj) -> Spec:
+    if isinstance(source, dict):
+        return fit(source, Certification).spec
+    return fit(read_yaml(Path(source)), Certification, str(source)).spec
