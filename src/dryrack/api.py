@@ -197,6 +197,19 @@ class Cluster:
         settings = CertifyOptions(file=file, **options)
         return run_against(target_of(self._folder), lambda client: run_certification(client, settings))
 
+    def chaos(self, scenario: StrPath, **options: Any) -> "Report":
+        """`scenario` is a file or a built-in name. The keywords are the flags of `dryrack chaos run`."""
+        from dryrack.checks.chaos.inputs import read_programme
+        from dryrack.checks.chaos.options import ChaosOptions
+        from dryrack.checks.chaos.suite import Chaos
+        from dryrack.cluster.target import run_against, target_of
+
+        programme, settings = (
+            read_programme(scenario),
+            ChaosOptions(namespace=options.pop("probe_namespace", None), **options),
+        )
+        return run_against(target_of(self._folder), lambda client: Chaos(client, programme, settings).run())
+
     def diagnose_pod(self, name: str, namespace: str = "default") -> "Report":
         from dryrack.checks.diagnose.pod import diagnose_pod
         from dryrack.cluster.target import run_against, target_of

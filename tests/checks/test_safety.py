@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import yaml
-from harness import DRYRACK, EXAMPLES, cli, eventually, obj
+from harness import DRYRACK, EXAMPLES, cli, eventually
 
 from dryrack.kube.resources import CONFIG_MAPS, NAMESPACES, NODES, resource_of
 
@@ -69,21 +69,21 @@ def test_the_documented_role_is_enough_and_a_missing_permission_is_named(lab, tm
     refused = cli("smoke", "--kubeconfig", kubeconfig_of(lab, tmp_path / "token", {"token": token}))
     assert refused.returncode == 2 and 'cannot list resource "namespaces"' in refused.stderr
 
-    lab.cluster.kubectl("apply", "-f", EXAMPLES / "smoke-rbac.yaml")
-    binding = obj(
-        "rbac.authorization.k8s.io/v1",
-        "ClusterRoleBinding",
-        lab.namespace,
-        roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "dryrack-smoke"},
-        subjects=[{"kind": "ServiceAccount", "name": "default", "namespace": lab.namespace}],
-    )
-    lab.cluster.apply(binding)
+    def grant(role):
+        lab.cluster.kubectl("apply", "-f", EXAMPLES / f"{role}-rbac.yaml")
+        account = f"--serviceaccount={lab.namespace}:default"
+        lab.kubectl("create", "clusterrolebinding", f"{lab.namespace}-{role}", f"--clusterrole=dryrack-{role}", account)
+
+    grant("smoke")
     labels = [node["metadata"]["labels"] for node in lab.list(NODES, "")]
     run = cli("smoke", "-o", "json", "--kubeconfig", kubeconfig_of(lab, tmp_path / "exec", {"exec": plugin}))
     assert run.returncode == 0, run.stdout + run.stderr
     assert [check["status"] for check in json.loads(run.stdout)["checks"]] == ["pass"] * 7
     assert cli("certify", "--max-nodes", "6", "--no-isolate", "--kubeconfig", tmp_path / "exec").returncode == 0
     eventually(lambda: labels == [node["metadata"]["labels"] for node in lab.list(NODES, "")])
+    grant("chaos")
+    for scenario in ("imex-daemon", EXAMPLES / "fault-steps.yaml"):
+        assert cli("chaos", "run", scenario, "--kubeconfig", tmp_path / "exec").returncode == 0
 
 
 def test_a_wrong_token_is_named(lab, tmp_path):

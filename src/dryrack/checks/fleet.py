@@ -3,13 +3,14 @@
 import asyncio
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dryrack.checks.report import NodeSummary
 from dryrack.errors import InputError
 from dryrack.kube.client import ApiError, Client, NotFound
 from dryrack.kube.objects import SIMULATED_LABEL, Obj, count_of, dig, is_ready, labels_of, name_of
-from dryrack.kube.pods import node_of, requests_of
+from dryrack.kube.pods import has_ended, node_of, requests_of
 from dryrack.kube.resources import CLAIMS, NODES, PODS, SLICES, Resource
 
 GPU = "nvidia.com/gpu"
@@ -105,6 +106,12 @@ class GpuNode:
         )
 
     @property
+    def installed(self) -> int:
+        """How many it should offer, by whichever of its labels, slices and capacity says most."""
+        labelled = int(count) if (count := self.label("gpu.count")).isdigit() and not self.is_partitioned else 0
+        return max(labelled, len(self.devices) if self.uses_dra else sum(self.gpus("capacity").values()))
+
+    @property
     def free_devices(self) -> list[Obj]:
         return [d for d in self.devices if (GPU_DRIVER, d["name"]) not in self.claimed and not _is_tainted(d)]
 
@@ -127,15 +134,21 @@ class GpuNode:
 
 
 async def survey(client: Client, selector: str = "") -> list[GpuNode]:
-    """The GPU nodes, in natural order. A node counts if anything at all says that it has a GPU."""
     nodes, pods, slices, claims = await asyncio.gather(
         _list_nodes(client, selector),
         client.list(PODS, fieldSelector=_LIVE_PODS),
         list_if_served(client, SLICES),
         list_if_served(client, CLAIMS),
     )
+    if not (found := gpu_nodes(nodes, pods, slices, claims)) and selector:
+        raise InputError(f"--node-selector: no GPU node matches {selector!r}")
+    return found
+
+
+def gpu_nodes(nodes: Iterable[Obj], pods: Iterable[Obj], slices: Iterable[Obj], claims: Iterable[Obj]) -> list[GpuNode]:
+    """In natural order. A node counts if anything at all says that it has a GPU."""
     requested: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for pod in pods:
+    for pod in (pod for pod in pods if not has_ended(pod)):
         requested[node_of(pod)].update(
             {name: int(amount) for name, amount in requests_of(pod["spec"]).items() if "/" in name}
         )
@@ -150,8 +163,6 @@ async def survey(client: Client, selector: str = "") -> list[GpuNode]:
         for node in nodes
         for name in [name_of(node)]
     ]
-    if selector and not any(map(_has_gpu, found)):
-        raise InputError(f"--node-selector: no GPU node matches {selector!r}")
     return sorted(filter(_has_gpu, found), key=lambda node: natural_order(node.name))
 
 

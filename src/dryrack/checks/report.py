@@ -1,5 +1,6 @@
 """The result of a run of checks. Its JSON form is a stored format: fields are added, never changed."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -40,6 +41,17 @@ class Reading(Struct, frozen=True):
         return self.share >= SHARE_OF_PEERS
 
 
+class Moment(Struct, frozen=True):
+    """Something that happened, so many seconds after the disruption began."""
+
+    seconds: float
+    subject: str
+    event: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:7.2f} s  {self.subject}: {self.event}"
+
+
 class CheckResult(Struct, kw_only=True, rename="camel"):
     name: str = ""
     status: Status
@@ -54,6 +66,7 @@ class CheckResult(Struct, kw_only=True, rename="camel"):
     facts: dict[str, Any] = field(default_factory=dict)
     unproven: list[str] = field(default_factory=list)  # tested, but neither cleared nor to blame
     readings: list[Reading] = field(default_factory=list)
+    timeline: list[Moment] = field(default_factory=list)
 
 
 # Told of each check when it starts, with no result, and when it ends.
@@ -101,6 +114,15 @@ class Report(Struct, kw_only=True, rename="camel"):
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self)).decode()
+
+
+def numbered_apart(checks: list[CheckResult]) -> list[CheckResult]:
+    """A name that recurs gets a number."""
+    seen = Counter[str]()
+    for check in checks:
+        seen[check.name] += 1
+        check.name += f"#{seen[check.name]}" * (seen[check.name] > 1)
+    return checks
 
 
 def summarise(

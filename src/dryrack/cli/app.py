@@ -4,7 +4,14 @@ from typing import Annotated
 
 import typer
 
-from dryrack.cli import check_commands, cluster_commands, diagnose_commands, driver_commands, fault_commands
+from dryrack.cli import (
+    chaos_commands,
+    check_commands,
+    cluster_commands,
+    diagnose_commands,
+    driver_commands,
+    fault_commands,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,6 +22,7 @@ app = typer.Typer(
 )
 app.add_typer(cluster_commands.app)
 app.add_typer(check_commands.app)
+app.add_typer(chaos_commands.app, name="chaos")
 app.add_typer(fault_commands.app, name="fault")
 app.add_typer(diagnose_commands.app, name="diagnose")
 app.add_typer(driver_commands.app, name="driver")

@@ -57,7 +57,13 @@ def _details(check: CheckResult, most: int) -> list[str]:
     evidence = [line for line in check.evidence if line not in check.cause]
     rest = [f"... and {len(evidence) - most} more in -o json"] if len(evidence) > most else []
     cause = [check.cause if check.status == "skip" else f"Cause: {check.cause}"] if check.cause else []
-    return [*evidence[:most], *rest, *cause, *([f"Next: {check.hint}"] if check.hint else [])]
+    return [
+        *evidence[:most],
+        *rest,
+        *map(str, check.timeline),
+        *cause,
+        *([f"Next: {check.hint}"] if check.hint else []),
+    ]
 
 
 def _painted(status: str, width: int = 0) -> str:

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 from dryrack.cluster.roster import Roster
 from dryrack.errors import InputError, choose
-from dryrack.hardware.faults import KINDS, Fault, checked
+from dryrack.hardware.fault_kinds import KINDS
+from dryrack.hardware.faults import Fault, checked
 from dryrack.kube.client import ApiError
 from dryrack.kube.informer import Informer
 from dryrack.kube.objects import (

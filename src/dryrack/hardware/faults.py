@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dryrack.errors import InputError, choose, unknown
+from dryrack.hardware.fault_kinds import KINDS
 from dryrack.hardware.machine import Build, Gpu, Machine, Nic, Xid
 
 GPU_FELL_OFF = 79
@@ -27,29 +27,6 @@ class Fault(Struct, frozen=True, kw_only=True):
     since: float = 0
 
 
-class Kind(NamedTuple):
-    part: Literal["gpu", "nic", "node"]
-    takes: tuple[str, ...] = ()
-    needs: Literal["", "NVLink", "NICs", "an NVLink fabric", "multi-node NVLink"] = ""
-
-
-KINDS = {
-    "xid": Kind("gpu", ("code",)),
-    "gpu-lost": Kind("gpu"),
-    "gpu-missing": Kind("gpu"),
-    "ecc": Kind("gpu"),
-    "throttle": Kind("gpu", ("factor",)),
-    "nvlink-down": Kind("gpu", ("factor",), "NVLink"),
-    "nic-down": Kind("nic", needs="NICs"),
-    "nic-slow": Kind("nic", ("factor",), "NICs"),
-    "gpudirect-off": Kind("node", needs="NICs"),
-    "fabric-unregistered": Kind("node", needs="an NVLink fabric"),
-    "imex-missing": Kind("node", needs="multi-node NVLink"),
-    "plugin-silent": Kind("node"),
-    "corruption": Kind("node"),
-    "hang": Kind("node"),
-    "node-down": Kind("node"),
-}
 _NODE_EFFECTS = {
     "gpudirect-off": {"gpudirect": False},
     "fabric-unregistered": {"fabric_registered": False},

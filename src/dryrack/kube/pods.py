@@ -21,6 +21,10 @@ def node_of(pod: Obj) -> str:
     return node
 
 
+def restarts_of(pod: Obj) -> int:
+    return sum(status["restartCount"] for status in dig(pod, "status", "containerStatuses", default=()))
+
+
 def all_containers(pod: Obj) -> list[Obj]:
     return [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
 

@@ -13,7 +13,8 @@ from dryrack.config.cluster_file import ClusterSpec
 from dryrack.config.plan import NodePlan
 from dryrack.kube.client import Client, NotFound
 from dryrack.kube.manifests import load_manifests
-from dryrack.kube.objects import Obj, condition_of, dig, is_deleting, is_ready, key_of, labels_of, name_of, timestamp
+from dryrack.kube.objects import Obj, condition_of, is_deleting, is_ready, key_of, labels_of, name_of, timestamp
+from dryrack.kube.pods import restarts_of
 from dryrack.kube.resources import CRDS, DAEMON_SETS, DEVICE_CLASSES, PODS, SLICES, Resource, resource_of
 from dryrack.node.components import Component, ComponentRun, run_component
 from dryrack.node.node_object import kubelet_labels
@@ -169,9 +170,7 @@ class Stack:
             if self._context.has_pods and self._selects(name, node) and state is None:
                 return name
         for pod in self._context.kubelet.pods_on(node.name):
-            starting = not is_ready(pod) and not any(
-                entry["restartCount"] for entry in dig(pod, "status", "containerStatuses", default=())
-            )
+            starting = not is_ready(pod) and not restarts_of(pod)
             if starting and not is_deleting(pod) and _command_of(pod) in self._selectors:
                 return name_of(pod)
         return None if node.is_reported else "its status"

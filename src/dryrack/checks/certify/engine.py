@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from dryrack.checks.findings import Concluded, conclude, skipped, unsure
 from dryrack.checks.fleet import GpuNode, survey
 from dryrack.checks.nccl.job import TESTS_FOLDER, NcclJob
 from dryrack.checks.nccl.pace import Pace
-from dryrack.checks.report import CheckResult, Report, summarise
+from dryrack.checks.report import CheckResult, Report, numbered_apart, summarise
 from dryrack.checks.workspace import Workspace
 from dryrack.concurrency import all_of
 from dryrack.errors import InputError
@@ -188,9 +187,8 @@ async def _everyone(client: Client, options: CertifyOptions) -> list[GpuNode]:
 
 def _named_apart(checks: list[CheckResult]) -> list[CheckResult]:
     """A name is the variant; with several models also the model; and a number where a category recurs."""
-    has_models, seen = len({check.layer for check in checks}) > 1, Counter[str]()
+    has_models = len({check.layer for check in checks}) > 1
     for check in checks:
         model = "skipped" if " " in check.layer else check.layer.removeprefix("NVIDIA-")
-        seen[name := (check.name or "certify") + f"/{model}" * has_models] += 1
-        check.name = name + f"#{seen[name]}" * (seen[name] > 1)
-    return checks
+        check.name = (check.name or "certify") + f"/{model}" * has_models
+    return numbered_apart(checks)

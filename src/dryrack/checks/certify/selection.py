@@ -59,7 +59,7 @@ def enrol(nodes: Sequence[GpuNode], wishes: Options, options: CertifyOptions, *,
         node.name: _unfit(node, gpus, options) or (_outside_fabric(node, nodes) if needs_domain else None)
         for node in nodes
     }
-    if gpus > max(map(_installed_gpus, nodes)) and wishes.gpus_per_node:
+    if gpus > max(node.installed for node in nodes) and wishes.gpus_per_node:
         text = f"gpusPerNode is {gpus}, but no {nodes[0].board} node has that many"
         reasons = dict.fromkeys(reasons, failed(text, "Lower it, or narrow the target.")._replace(is_about_node=False))
     fit = {node.name: node for node in nodes if not reasons[node.name]}
@@ -76,14 +76,9 @@ def not_whole(nodes: Sequence[GpuNode]) -> list[Finding]:
     ]
 
 
-def _installed_gpus(node: GpuNode) -> int:
-    labelled = int(count) if (count := node.label("gpu.count")).isdigit() else 0
-    return max(labelled, len(node.devices), sum(node.gpus("capacity").values()))
-
-
 def _usual_gpus(nodes: Sequence[GpuNode]) -> int:
     """The most that any has. Machines come with 1, 2, 4 or 8, so 7 everywhere means that each has lost one."""
-    most, sheet = max(1, *map(_installed_gpus, nodes)), data_sheet(nodes[0].board)
+    most, sheet = max(1, *(node.installed for node in nodes)), data_sheet(nodes[0].board)
     return max(most, min(1 << (most - 1).bit_length(), sheet.gpus_per_node)) if sheet else most
 
 

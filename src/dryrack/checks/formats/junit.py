@@ -21,7 +21,7 @@ def as_junit(report: Report) -> str:
             result = kind(_legal(check.cause), check.status)
             result.text = _legal(check.hint)
             case.result = [result]
-        case.system_out = _legal("\n".join(check.evidence))
+        case.system_out = _legal("\n".join([*check.evidence, *map(str, check.timeline)]))
         suite.add_testcase(case)
     document: Any = JUnitXml(title)
     document.add_testsuite(suite)

@@ -90,9 +90,7 @@ def judge(node: GpuNode, log: str) -> Finding:
 def _expected_devices(node: GpuNode) -> int:
     if node.is_shared:
         return 1
-    present = len(node.devices) if node.uses_dra else sum(node.gpus("capacity").values())
-    labelled = int(count) if (count := node.label("gpu.count")).isdigit() and not node.is_partitioned else 0
-    return min(max(present, labelled), _MAX_DEVICES_A_CLAIM) if node.uses_dra else max(present, labelled)
+    return min(node.installed, _MAX_DEVICES_A_CLAIM) if node.uses_dra else node.installed
 
 
 CUDA = Check("cuda", "driver and container toolkit", plan)

@@ -1,0 +1,1 @@
+"""`dryrack chaos`: disrupt, then prove that the GPUs came back."""

@@ -1,0 +1,170 @@
+"""Runs scenarios in order. Nothing is killed before every one of them has been checked for mistakes."""
+
+import asyncio
+import itertools
+import random
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dryrack.checks.chaos.disruption import DOMAIN_LABEL, Disruption
+from dryrack.checks.chaos.inputs import Programme
+from dryrack.checks.chaos.live_domain import places_for_domain, start_domain
+from dryrack.checks.chaos.options import ChaosOptions
+from dryrack.checks.chaos.scenario import Entry, PodScenario
+from dryrack.checks.chaos.steps import Steps
+from dryrack.checks.chaos.timeline import Timeline
+from dryrack.checks.chaos.victims import ailment, check_selectors, matching_pods, prior_ills
+from dryrack.checks.findings import Concluded, Finding, conclude, skipped, unsure
+from dryrack.checks.fleet import GpuNode, survey
+from dryrack.checks.report import CheckResult, Report, numbered_apart, summarise
+from dryrack.checks.workspace import Workspace
+from dryrack.errors import InputError, unknown
+from dryrack.kube.client import Client
+from dryrack.kube.objects import SIMULATED_LABEL, Obj, key_of, labels_of, name_of
+from dryrack.kube.pods import node_of
+from dryrack.kube.resources import NODES
+
+# Is shown what is about to be disrupted, and says whether to go on.
+Confirm = Callable[[Sequence[str]], Awaitable[bool]]
+
+
+class Candidate(NamedTuple):
+    scenario: str
+    what: str
+    node: str
+    drawn: bool
+
+
+async def _refuse(victims: Sequence[str]) -> bool:
+    raise InputError("this cluster has real nodes, so disrupting it needs `yes`")
+
+
+class Chaos:
+    def __init__(self, client: Client, programme: Programme, options: ChaosOptions) -> None:
+        self._client, self._programme, self._options = client, programme, options
+        self.seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
+        self._dice = random.Random(self.seed)
+        self._entries = [entry for file in programme.files for entry in file]
+        self._touched: set[str] = set()
+
+    async def preview(self) -> tuple[list[Candidate], list[Finding]]:
+        """What one pass could hit, and why a scenario could not run."""
+        await self._check_input()
+        fleet, rows, obstacles = await survey(self._client), [], []
+        for entry in self._entries:
+            try:
+                rows += await self._candidates(entry, fleet)
+            except Concluded as early:
+                obstacles.append(early.finding._replace(text=f"{entry.id}: {early.finding.text}"))
+        return rows, obstacles
+
+    async def run(self, confirm: Confirm = _refuse, say: Callable[[str], None] = lambda text: None) -> Report:
+        has_real_nodes = any(labels_of(node).get(SIMULATED_LABEL) != "true" for node in await self._check_input())
+        self._confirm = confirm if has_real_nodes and not self._options.yes else None
+        self._workspace = Workspace(self._client, self._options.namespace, "chaos")
+        await self._workspace.remove_leftovers()
+        programme, results = self._programme, list[CheckResult]()
+        async with self._workspace:
+            for _ in range(programme.passes) if programme.passes else itertools.count():
+                for file in programme.files:
+                    if results and programme.pause:
+                        say(f"Waiting {programme.pause:g} s (wait_duration)")
+                        await asyncio.sleep(programme.pause)
+                    results += await self._run_file(file, say)
+                if not programme.passes and any(result.status != "pass" for result in results):
+                    break
+        nodes = [node.summary() for node in await survey(self._client)]
+        return summarise("dryrack chaos", numbered_apart(results), nodes, expected=len(self._touched))
+
+    async def _check_input(self) -> list[Obj]:
+        nodes = await self._client.list(NODES)
+        names = list(map(name_of, nodes))
+        for entry in self._entries:
+            if entry.config:
+                await check_selectors(self._client, entry.config)
+            if absent := next((name for name in _named_nodes(entry) if name not in names), None):
+                raise InputError(f"{entry.id}: {unknown('node', absent, names)}")
+        return nodes
+
+    async def _run_file(self, file: Sequence[Entry], say: Callable[[str], None]) -> list[CheckResult]:
+        """As in Krkn, a failure skips the rest of its file."""
+        results: list[CheckResult] = []
+        for entry in file:
+            began, timeline = time.monotonic(), Timeline()
+            try:
+                if any(result.status == "fail" for result in results):
+                    raise Concluded(skipped("an earlier entry of its file failed"))
+                say(f"Running {entry.id} (--seed {self.seed})")
+                findings = await (
+                    self._kill(entry, entry.config, timeline) if entry.config else self._step(entry, timeline)
+                )
+            except Concluded as early:
+                findings = [early.finding]
+            results.append(result := conclude(findings))
+            result.name, result.layer = entry.id, "pod disruption" if entry.config else "faults"
+            result.seconds, result.timeline, result.facts = (
+                round(time.monotonic() - began, 2),
+                timeline.moments,
+                {"seed": self.seed},
+            )
+            self._touched |= set(result.nodes)
+            await self._workspace.clear()
+        return results
+
+    async def _kill(self, entry: Entry, scenario: PodScenario, timeline: Timeline) -> list[Finding]:
+        fleet = await survey(self._client)
+        if entry.among == "new-domain":
+            uid = await start_domain(self._workspace, self._options, self._dice.choice(places_for_domain(fleet)))
+            scenario = replace(scenario, label_selector=f"{DOMAIN_LABEL}={uid}")
+        pods = await self._pool(entry, scenario, fleet)
+        hosts = set(map(node_of, pods))
+        if ills := list(prior_ills(pods, [node for node in fleet if node.name in hosts])):
+            return ills
+        victims = self._dice.sample(pods, scenario.kill)
+        await self._ask([f"delete the pod {key_of(one)} on {node_of(one)}" for one in victims])
+        self._touched |= set(map(node_of, victims))
+        return await Disruption(self._workspace, self._options, scenario, timeline).run(
+            victims, {node.name for node in fleet}
+        )
+
+    async def _step(self, entry: Entry, timeline: Timeline) -> list[Finding]:
+        fleet = await survey(self._client)
+        if ills := [ill for node in fleet if node.name in _named_nodes(entry) and (ill := ailment(node))]:
+            return ills
+        await self._ask([f"apply the {row.what} on {row.node}" for row in await self._candidates(entry, fleet)])
+        async with Steps(self._client, self._workspace.id, timeline) as steps:
+            return await steps.run(entry.steps)
+
+    async def _ask(self, deeds: Sequence[str]) -> None:
+        if self._confirm and not await self._confirm(deeds):
+            raise Concluded(unsure("it was not confirmed, and nothing was disrupted", ""))
+
+    async def _pool(self, entry: Entry, scenario: PodScenario, fleet: Sequence[GpuNode]) -> list[Obj]:
+        pods = await matching_pods(self._client, scenario)
+        preferred = {node.name for node in fleet if node.uses_dra and entry.among == "dra-nodes"}
+        return fewer if len(fewer := [one for one in pods if node_of(one) in preferred]) >= scenario.kill else pods
+
+    async def _candidates(self, entry: Entry, fleet: Sequence[GpuNode]) -> list[Candidate]:
+        if not entry.config:
+            faults = [step.fault for step in entry.steps if step.fault]
+            return [
+                Candidate(entry.id, f"fault {one.kind}", one.node or one.rack or one.selector, True) for one in faults
+            ]
+        if entry.among == "new-domain":
+            nodes = self._dice.choice(places_for_domain(fleet))
+            [chosen] = self._dice.sample(nodes, 1)
+            return [
+                Candidate(entry.id, "the daemon of a new ComputeDomain", node.name, node is chosen) for node in nodes
+            ]
+        pods = await self._pool(entry, entry.config, fleet)
+        drawn = self._dice.sample(pods, entry.config.kill)
+        return [Candidate(entry.id, str(key_of(one)), node_of(one), one in drawn) for one in pods]
+
+
+def _named_nodes(entry: Entry) -> list[str]:
+    parts = [part for step in entry.steps for part in (step.fault, step.expect) if part]
+    return [part.node for part in parts if part.node]
