@@ -9,6 +9,7 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/dryrack fetch
+	$(BIN)/python tests/peers.py mpi
 	$(BIN)/pytest -n 3 --dist loadfile
 	$(BIN)/python scripts/as_ordinary_user.py $(BIN)/pytest -n 2 -m sandbox -p no:cacheprovider
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-GROUPS = ("startup", "pods", "domains", "jobs", "calibration", "faults", "smoke", "certify", "chaos")
+GROUPS = ("startup", "pods", "domains", "jobs", "calibration", "faults", "smoke", "certify", "chaos", "network")
 
 
 def main() -> int:

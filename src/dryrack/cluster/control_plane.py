@@ -10,6 +10,7 @@ from dryrack.cluster.children import Children
 from dryrack.cluster.credentials import kubeconfig, webhook_kubeconfig
 from dryrack.cluster.folders import ClusterFolder
 from dryrack.cluster.state import write_private
+from dryrack.node.addresses import SERVICE_NETWORK
 
 _CLIENT_RATE = {"qps": 2000, "burst": 4000}
 
@@ -23,7 +24,7 @@ class ControlPlane:
             {"feature-gates": ",".join(f"{name}={str(on).lower()}" for name, on in gates.items())} if gates else {}
         )
         self._etcd = folder.path / "etcd"
-        self.server = f"https://127.0.0.1:{api_port}"
+        self.address, self.server = ("127.0.0.1", api_port), f"https://127.0.0.1:{api_port}"
 
     def start_etcd(self) -> None:
         """It listens only on Unix sockets, in a folder that no one else can enter."""
@@ -76,7 +77,7 @@ class ControlPlane:
             "service-account-issuer": "https://kubernetes.default.svc.cluster.local",
             "service-account-key-file": "pki/service-accounts.key",
             "service-account-signing-key-file": "pki/service-accounts.key",
-            "service-cluster-ip-range": pki.SERVICE_NETWORK,
+            "service-cluster-ip-range": SERVICE_NETWORK,
             "kubelet-certificate-authority": "pki/endpoint-ca.crt",
             "kubelet-client-certificate": "pki/endpoint-client.crt",
             "kubelet-client-key": "pki/endpoint-client.key",

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from dryrack.cluster.state import write_private
+from dryrack.node.addresses import SERVICE_NETWORK
 
-SERVICE_NETWORK = ipaddress.IPv4Network("10.96.0.0/16")
 _LIFETIME = timedelta(days=3650)
 _API_NAMES = (
     "localhost",

@@ -32,6 +32,7 @@ from dryrack.node.endpoint.server import NodeEndpoint
 from dryrack.node.images import Images
 from dryrack.node.kubelet import Kubelet
 from dryrack.node.logins import Logins
+from dryrack.node.network.pod_network import PodNetwork
 from dryrack.node.runtime import Runtime
 from dryrack.node.sandbox.bubblewrap import Sandboxes
 from dryrack.node.sources import Sources
@@ -116,12 +117,14 @@ class Simulation:
             sources=Sources(client, config_maps, secrets),
             services_in=services_in,
             logins=Logins(services_in, services.changed),
+            network=PodNetwork(self._informers, self.control_plane.address),
             images=Images(cache_folder() / "images"),
             sandboxes=self.sandboxes,
             folder=self.folder.path / "kubelet",
             endpoint_port=port_of(self._listeners.endpoint),
             kubelet_version=msgspec.json.decode(await client.request("GET", "/version"))["gitVersion"],
         )
+        cleanup.push_async_callback(runtime.network.close)
         self._tasks.spawn(runtime.recorder.run())
         self.kubelet = Kubelet(runtime, nodes, pods)
         self._context = StackContext(

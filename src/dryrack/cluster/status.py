@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 async def cluster_status(simulation: "Simulation") -> Obj:
     obstacle = await simulation.sandboxes.obstacle()
+    network = simulation.kubelet.runtime.network
+    warnings = [f"Only built-in pods can run, and there is no pod network: {obstacle}"] if obstacle else []
+    warnings += [f"Pods have only loopback: {network.obstacle}"] if network.obstacle else []
+    router = {"router": network.router.process.pid} if network.router.process else {}
     return {
         "schema": 1,
         "name": simulation.folder.name,
@@ -24,8 +28,8 @@ async def cluster_status(simulation: "Simulation") -> Obj:
         "logs": str(simulation.folder.logs),
         "kubernetes": simulation.kubelet.runtime.kubelet_version,
         "without": simulation.spec.without,
-        "warnings": [f"Only built-in pods can run: {obstacle}"] if obstacle else [],
-        "processes": {"supervisor": os.getpid(), **simulation.children.pids()},
+        "warnings": warnings,
+        "processes": {"supervisor": os.getpid(), **simulation.children.pids(), **router},
         "nodes": [_node(plan, simulation.kubelet.nodes.get(name)) for name, plan in simulation.roster.plans.items()],
     }
 

@@ -87,11 +87,12 @@ class ImageRule(Record, frozen=True, kw_only=True):
     python: str | None = None
     rootfs: str | None = None
     archive: str | None = None
+    host: bool = False  # this machine's programs, its MPI included
     idle: bool = False
 
     def __post_init__(self) -> None:
-        if sum(map(bool, (self.python, self.rootfs, self.archive, self.idle))) != 1:
-            raise ValueError("give exactly one of python, rootfs, archive and idle")
+        if sum(map(bool, (self.python, self.rootfs, self.archive, self.host, self.idle))) != 1:
+            raise ValueError("give exactly one of python, rootfs, archive, host and idle")
 
 
 class ClusterSpec(Record, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""`mpirun` and `sshd`. With no pod network, a worker is reachable for as long as its built-in sshd runs."""
+"""The built-in `mpirun`. A worker is reachable for as long as its built-in sshd runs."""
 
 import asyncio
 import os
@@ -6,27 +6,16 @@ import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from dryrack.concurrency import cancel, forever
+from dryrack.concurrency import cancel
 from dryrack.driver.mpi_options import Options, boxed, map_ranks, parse_hosts, parse_options
 from dryrack.driver.nccl import perf
 from dryrack.driver.nccl.communicator import Launched
 from dryrack.driver.nccl.debug_log import Line
 from dryrack.driver.process import Exit, Process, Sink
+from dryrack.driver.ssh import unresolved
 
 _HOSTFILE_VARIABLES = ("OMPI_MCA_orte_default_hostfile", "I_MPI_HYDRA_HOST_FILE", "HYDRA_HOST_FILE")
 _WRAPPERS = ("env", "numactl", "taskset", "nice", "stdbuf", "exec")
-
-
-async def sshd(process: Process) -> int:
-    process.surroundings.accept_logins(True)
-    if not any(word.startswith("-") and "D" in word for word in process.argv[1:]):
-        return 0  # it went into the background
-    try:
-        await process.complain("Server listening on 0.0.0.0 port 22.")
-        await forever()
-    finally:
-        process.surroundings.accept_logins(False)
-    return 0
 
 
 async def mpirun(process: Process) -> int:
@@ -41,8 +30,7 @@ async def mpirun(process: Process) -> int:
     processes = []
     for name in names:
         if (host := hosts[name]) is None:
-            cause = f"ssh: Could not resolve hostname {name}: Name or service not known"
-            raise Exit(255, f"{cause}\n{boxed('ORTE was unable to reliably start one or more daemons.')}")
+            raise Exit(255, f"{unresolved(name)}\n{boxed('ORTE was unable to reliably start one or more daemons.')}")
         # As over ssh, a remote rank gets only the variables that -x names.
         processes.append(Launched(host, {**(process.env if host is process.surroundings else {}), **options.exported}))
     code = await _run(process, options, processes)

@@ -20,7 +20,7 @@ from dryrack.driver.view import View
 
 _LONGEST_SOCKET_PATH = 107
 # The host's own must stay in reach: they are not part of a driver.
-_LEFT_TO_THE_HOST = ("sshd", "mpirun", "mpiexec", "dmesg")
+_LEFT_TO_THE_HOST = ("ssh", "sshd", "mpirun", "mpiexec", "dmesg")
 
 
 class ThisMachine:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dryrack.driver import channels, check_fabric, dmesg, imex_ctl, infiniband, mpirun, waiting
-from dryrack.driver.nccl import perf
+from dryrack.driver import channels, check_fabric, dmesg, imex_ctl, infiniband, mpirun, ssh, waiting
+from dryrack.driver.nccl import perf, ranks
 from dryrack.driver.process import Program
 from dryrack.driver.smi import command as smi
 from dryrack.driver.view import View
@@ -36,9 +36,10 @@ TOOLS = {
     "dmesg": Tool(dmesg.main),
     "ibstat": Tool(infiniband.ibstat),
     "ibv_devinfo": Tool(infiniband.ibv_devinfo),
-    "sshd": Tool(mpirun.sshd, folders=("/usr/sbin",)),
+    "ssh": Tool(ssh.ssh),
+    "sshd": Tool(ssh.sshd, folders=("/usr/sbin",)),
     **dict.fromkeys(("mpirun", "mpiexec"), Tool(mpirun.mpirun, folders=("/usr/bin", "/usr/local/mpi/bin"))),
-    **dict.fromkeys(perf.PROGRAMS, Tool(perf.main, folders=("/usr/local/bin",))),
+    **dict.fromkeys(perf.PROGRAMS, Tool(ranks.main, folders=("/usr/local/bin",))),
     "pkill": Tool(imex_ctl.kill_daemon, _in_imex_daemon, installed=False),
     "killall": Tool(imex_ctl.kill_daemon, _in_imex_daemon, installed=False),
     "ls": Tool(channels.ls, installed=False, accepts=channels.is_listing),

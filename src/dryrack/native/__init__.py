@@ -5,3 +5,4 @@ from pathlib import Path
 FOLDER = Path(__file__).parent / "build"
 INIT = FOLDER / "init"
 TOOL = FOLDER / "tool"
+ENTER = FOLDER / "enter"

@@ -3,6 +3,8 @@
 import ipaddress
 
 POD_NETWORK = ipaddress.IPv4Network("10.244.0.0/14")
+SERVICE_NETWORK = ipaddress.IPv4Network("10.96.0.0/16")
+GATEWAY, NAME_SERVER = str(POD_NETWORK[1]), str(SERVICE_NETWORK[10])
 
 
 class Addresses:

@@ -16,7 +16,7 @@ from dryrack.node.container_setup import Prepared, prepare, start_main
 from dryrack.node.images import ImageError
 from dryrack.node.instance import Instance
 from dryrack.node.logs import ContainerLog
-from dryrack.node.probes import NETWORK_ACTIONS, probe_results, run_action
+from dryrack.node.probes import network_probes, probe_results, run_action, why_not_run
 from dryrack.node.sources import MissingSource
 from dryrack.node.streams import Command, StartFailure, Streams, Terminal, new_stdin
 
@@ -37,7 +37,7 @@ class Container:
         self.last_state: Obj = {}
         self.id = ""
         self.restarts = 0
-        self.started = self.ready = False
+        self.started = self.ready = self.idles = False
         self.instance: Instance | None = None
         self.streams: Streams | None = None
         self.log = self._log_of(0)
@@ -157,6 +157,7 @@ class Container:
             self._make_room_for_restart()
         spec, instance, started_at = self.spec, prepared.instance, timestamp()
         self.instance, self.id, self._kill_at = instance, f"dryrack://{secrets.token_hex(32)}", math.inf
+        self.idles = not prepared.argv
         self.log.begin()
         stdin, terminal = new_stdin() if spec.get("stdin") else None, Terminal() if spec.get("tty") else None
         self.streams = Streams(self.write_log, self.write_log, stdin, terminal)
@@ -167,8 +168,8 @@ class Container:
             main = instance.main = await start_main(self, prepared, self.streams)
             self.state = {"running": {"startedAt": started_at}}
             self.event("Started", f"Started container {self.name}")
-            helpers.spawn(self._kill_when_asked(instance, main))
-            self._begin_watching(instance, helpers)
+            helpers.spawn(self._kill_when_asked(main))
+            self._begin_watching(helpers)
             code = await main.wait()
         except StartFailure as failure:
             code, message = 128, f"failed to create container: unable to start container process: {failure}"
@@ -188,38 +189,38 @@ class Container:
         self.restarts += 1
         self.log = self._log_of(self.restarts)
 
-    def _begin_watching(self, instance: Instance, helpers: Tasks) -> None:
+    def _begin_watching(self, helpers: Tasks) -> None:
         """Most containers have nothing to wait for, and go ready with no task."""
         spec = self.spec
-        for kind in ("startupProbe", "readinessProbe", "livenessProbe"):
-            if action := next((action for action in NETWORK_ACTIONS if action in spec.get(kind, ())), None):
-                self.event("ProbeNotRun", f"{kind} counts as passing: dryrack runs no {action} probes", warning=True)
+        for kind, action in network_probes(spec).items():
+            if why := why_not_run(self, action):
+                self.event("ProbeNotRun", f"{kind} counts as passing: {why}", warning=True)
         if spec.keys() & {"startupProbe", "readinessProbe", "livenessProbe", "lifecycle"}:
-            helpers.spawn(self._watch(instance, helpers))
+            helpers.spawn(self._watch(helpers))
         else:
             # A component says so itself, or one that starts unready could be seen Ready for a moment.
             self.started, self.ready = True, self.role != "init" and not self.worker.runtime.component_for(spec)
         self.worker.changed.notify()
 
-    async def _watch(self, instance: Instance, helpers: Tasks) -> None:
+    async def _watch(self, helpers: Tasks) -> None:
         spec, began = self.spec, time.monotonic()
-        if (hook := dig(spec, "lifecycle", "postStart")) and (failure := await run_action(instance, hook)):
+        if (hook := dig(spec, "lifecycle", "postStart")) and (failure := await run_action(self, hook)):
             self.event("FailedPostStartHook", f"PostStartHook failed: {failure}", warning=True)
             self._kill(time.monotonic() + self.worker.grace_period, "FailedPostStartHook")
             return
-        if "startupProbe" in spec and not await self._probe(instance, "startup", began):
+        if "startupProbe" in spec and not await self._probe("startup", began):
             return
         self.started = True
         self.set_ready("readinessProbe" not in spec and self.role != "init")
         for kind in ("readiness", "liveness"):
             if f"{kind}Probe" in spec:
-                helpers.spawn(self._probe(instance, kind, began))
+                helpers.spawn(self._probe(kind, began))
 
-    async def _probe(self, instance: Instance, kind: str, began: float) -> bool:
+    async def _probe(self, kind: str, began: float) -> bool:
         """Returns when a startup probe has passed, or a probe has condemned the container."""
         probe = self.spec[f"{kind}Probe"]
         delay = probe.get("initialDelaySeconds", 0) - (time.monotonic() - began)
-        async for failure, counts in probe_results(instance, probe, delay):
+        async for failure, counts in probe_results(self, probe, delay):
             if failure:
                 self.event("Unhealthy", f"{kind.title()} probe failed: {failure}", warning=True)
             if counts and kind == "readiness":
@@ -238,12 +239,12 @@ class Container:
         self._kill_at = min(self._kill_at, deadline)
         self._kill_asked.notify()
 
-    async def _kill_when_asked(self, instance: Instance, main: Command) -> None:
+    async def _kill_when_asked(self, main: Command) -> None:
         await self._kill_asked.until(lambda: self._kill_at < math.inf)
         hook, remaining = dig(self.spec, "lifecycle", "preStop"), self._kill_at - time.monotonic()
         if hook and remaining > 0:
             with suppress(TimeoutError):
-                if failure := await asyncio.wait_for(run_action(instance, hook), remaining):
+                if failure := await asyncio.wait_for(run_action(self, hook), remaining):
                     self.event("FailedPreStopHook", f"PreStopHook failed: {failure}", warning=True)
         main.signal(signal.SIGTERM)
         earliest = time.monotonic() + (SHORTEST_GRACE if hook else 0)

@@ -12,6 +12,8 @@ from dryrack.node.commands import command_line
 from dryrack.node.components import ComponentRun, run_component
 from dryrack.node.environment import expand, resolve_environment, service_variables
 from dryrack.node.instance import Instance, Occupant
+from dryrack.node.network.pod_files import hosts_file, resolver_file
+from dryrack.node.network.service_proxy import API_SERVICE
 from dryrack.node.sandbox.filesystem import Blueprint, Mount
 from dryrack.node.sources import MissingSource
 from dryrack.node.streams import Command, Streams
@@ -51,9 +53,9 @@ async def prepare(container: "Container") -> Prepared:
     pod, node, runtime = worker.pod, worker.node, worker.runtime
     image = await runtime.images.resolve(spec["image"])
     linked = runtime.services_in(key_of(pod).namespace) if pod["spec"].get("enableServiceLinks", True) else []
-    env = await resolve_environment(
-        pod, spec, worker.ip, node.host_resources, runtime.sources, service_variables(linked)
-    )
+    api = [service for service in runtime.services_in(API_SERVICE.namespace) if key_of(service) == API_SERVICE]
+    inherited = service_variables([*api, *linked])
+    env = await resolve_environment(pod, spec, worker.ip, node.host_resources, runtime.sources, inherited)
     grant = worker.grants.get(container.name, Grant())
     mounts = [
         *worker.volumes.mounts(spec, env),
@@ -69,7 +71,8 @@ async def prepare(container: "Container") -> Prepared:
         image=image,
         view=View(node.machine, grant),
         mounts=mounts,
-        hosts=_hosts_file(pod, worker.ip, worker.hostname),
+        hosts=hosts_file(pod, worker.ip, worker.hostname),
+        resolver=resolver_file(pod),
         workdir=spec.get("workingDir") or image.workdir or "/",
         uid=uid,
         gid=security.get("runAsGroup", 0),
@@ -83,6 +86,7 @@ async def prepare(container: "Container") -> Prepared:
         occupant=Occupant(pod, worker.ip, spec["image"]),
         log=container.write_log,
         prepare_mounts=partial(worker.volumes.materialise, mounts),
+        join_network=worker.join_network,
     )
     return Prepared(
         instance,
@@ -124,15 +128,3 @@ def _script(pod: Obj) -> Script:
         )
     except ValueError as error:
         raise MissingSource(f"annotation {RUN_FOR}: {error}") from None
-
-
-def _hosts_file(pod: Obj, ip: str, hostname: str) -> str:
-    subdomain = pod["spec"].get("subdomain")
-    qualified = [f"{hostname}.{subdomain}.{key_of(pod).namespace}.svc.cluster.local"] if subdomain else []
-    entries = [
-        ["127.0.0.1", "localhost"],
-        ["::1", "localhost", "ip6-localhost"],
-        [ip, *qualified, hostname],
-        *([alias["ip"], *alias.get("hostnames", ())] for alias in pod["spec"].get("hostAliases", ())),
-    ]
-    return "# Kubernetes-managed hosts file.\n" + "".join("\t".join(entry) + "\n" for entry in entries)

@@ -20,7 +20,7 @@ from dryrack.kube.objects import Obj
 from dryrack.node.commands import builtin_call
 from dryrack.node.confined_paths import read_inside, write_inside
 from dryrack.node.downward import HOST_IP
-from dryrack.node.sandbox.bubblewrap import Sandbox
+from dryrack.node.sandbox.bubblewrap import JoinNetwork, Sandbox
 from dryrack.node.sandbox.control import program_failure
 from dryrack.node.sandbox.filesystem import DEFAULT_SHM_BYTES, Blueprint, Mount, home_of, search_path
 from dryrack.node.streams import Command, StartFailure, Streams, discard
@@ -67,7 +67,9 @@ class Instance:
         occupant: Occupant | None = None,
         log: Sink = discard,
         prepare_mounts: Callable[[], Awaitable[None]] | None = None,
+        join_network: JoinNetwork | None = None,
     ) -> None:
+        self._join_network = join_network
         self.node, self.blueprint, self._log, self._prepare_mounts = node, blueprint, log, prepare_mounts
         defaults = {
             "PATH": search_path(blueprint.image),
@@ -80,7 +82,7 @@ class Instance:
         self._tasks = Tasks()
         self._sandbox: Sandbox | None = None
         self._opening = asyncio.Lock()
-        self._closed = self._ever_accepted_logins = False
+        self._closed = self._ever_accepted_logins = self.accepts_logins = False
 
     @property
     def hostname(self) -> str:
@@ -133,6 +135,7 @@ class Instance:
         return mount.root, f"{mount.subpath}/{path.removeprefix(mount.target.rstrip('/'))}"
 
     def accept_logins(self, is_open: bool) -> None:
+        self.accepts_logins = is_open
         self._ever_accepted_logins |= is_open
         if self._pod and self._ever_accepted_logins:
             self.node.runtime.logins.set_open(self, self._pod, is_open)
@@ -173,7 +176,11 @@ class Instance:
         if argv[0] == "tar":  # as `kubectl cp` runs it: a sandbox has one user, so files cannot be given away
             env.setdefault("TAR_OPTIONS", "--no-same-owner")
         call = builtin_call(argv)
-        if call and call.tool.present(self.view()):
+        if (
+            call
+            and call.tool.present(self.view())
+            and posixpath.basename(call.argv[0]) not in self.blueprint.real_tools
+        ):
             stdout, stderr = (_cooked(streams.stdout),) * 2 if streams.terminal else (streams.stdout, streams.stderr)
             process = Process(call.argv, env | call.env, self.blueprint.workdir, stdout, stderr, self, at_least)
             return self.run_coroutine(_stretched(run_program(call.tool.program, process), at_least))
@@ -197,7 +204,9 @@ class Instance:
                 if self._prepare_mounts:
                     await self._prepare_mounts()
                 blueprint = replace(self.blueprint, view=self.view())
-                self._sandbox = await self.node.runtime.sandboxes.open(blueprint, self, self._log, self._terminate)
+                self._sandbox = await self.node.runtime.sandboxes.open(
+                    blueprint, self, self._log, self._terminate, self._join_network
+                )
             return self._sandbox
 
     def _terminate(self) -> None:

@@ -25,7 +25,7 @@ from dryrack.kube.objects import (
     timestamp,
     uid_of,
 )
-from dryrack.kube.pods import has_ended, is_sidecar
+from dryrack.kube.pods import all_containers, has_ended, is_sidecar
 from dryrack.kube.resources import PODS
 from dryrack.node.admission import demands_of
 from dryrack.node.claims import PrepareError
@@ -35,8 +35,11 @@ from dryrack.node.container import RETRY_SECONDS, Container
 from dryrack.node.devices import Allocation
 from dryrack.node.downward import HOST_IP
 from dryrack.node.load import load_annotations, load_of
+from dryrack.node.network.router_client import NetworkOff
 from dryrack.node.pod_status import Ending, pod_status
+from dryrack.node.probes import network_probes
 from dryrack.node.sources import MissingSource
+from dryrack.node.streams import StartFailure
 from dryrack.node.volumes import PodVolumes
 
 if TYPE_CHECKING:
@@ -63,6 +66,7 @@ class PodWorker:
         self.volumes = PodVolumes(self)
         self.containers = self._containers()
         self.ip: str = dig(pod, "status", "podIP", default="")
+        self._hidden_address, self._joining = "", asyncio.Lock()
         self.was_admitted = "startTime" in pod["status"] and not has_ended(pod)
         self._start_time = dig(pod, "status", "startTime", default=timestamp())
         self._ending: Ending | None = None
@@ -78,6 +82,11 @@ class PodWorker:
         return (
             self.node.name if spec.get("hostNetwork") else spec.get("hostname") or name_of(self.pod)[:63].rstrip("-.")
         )
+
+    @property
+    def network_address(self) -> str:
+        """A `hostNetwork` pod gets a network of its own all the same, under an address that it does not publish."""
+        return self._hidden_address or self.ip
 
     @property
     def grace_period(self) -> int:
@@ -123,6 +132,22 @@ class PodWorker:
                 field_path=field_path,
                 host=self.node.name,
             )
+
+    async def join_network(self) -> tuple[int, int] | None:
+        """Where the kernel allows none, a pod that shows no need of it still runs, with loopback alone."""
+        async with self._joining:
+            try:
+                return await self.runtime.network.join(self.network_address)
+            except NetworkOff as off:
+                if any(one.get("ports") or network_probes(one) for one in all_containers(self.pod)):
+                    raise StartFailure(f"this pod serves on a port, but {off}") from None
+                self.event("NetworkUnavailable", f"The pod has only loopback: {off}", warning=True)
+                return None
+
+    def leave_network(self) -> None:
+        self.runtime.network.leave(self.network_address)
+        for address in (self.ip, self._hidden_address):
+            self.runtime.addresses.release(address)
 
     async def run(self) -> None:
         """Cancelling this is pulling the node's plug: processes die, and nothing is reported."""
@@ -231,6 +256,7 @@ class PodWorker:
         if any(load_annotations(self.pod)):
             self.node.weigh_load()
         self.ip = self.ip or (HOST_IP if self.pod["spec"].get("hostNetwork") else self.runtime.addresses.take())
+        self._hidden_address = self.runtime.addresses.take() if self.ip == HOST_IP else ""
         for container in self.containers[: -len(apps)]:
             if not await self._initialise(container):
                 return

@@ -11,6 +11,7 @@ from dryrack.node.addresses import Addresses
 from dryrack.node.components import STACK_IMAGE_PREFIX, Component
 from dryrack.node.images import Images
 from dryrack.node.logins import Logins
+from dryrack.node.network.pod_network import PodNetwork
 from dryrack.node.sandbox.bubblewrap import Sandboxes
 from dryrack.node.sources import Sources
 
@@ -22,6 +23,7 @@ class Runtime:
     sources: Sources
     services_in: Callable[[Hashable], list[Obj]]
     logins: Logins
+    network: PodNetwork
     images: Images
     sandboxes: Sandboxes
     folder: Path

@@ -199,7 +199,7 @@ class SimulatedNode:
     def vacate(self, worker: PodWorker) -> None:
         if self.occupants.pop(worker.uid, None):
             del self.devices.allocations[worker.uid]
-            self.runtime.addresses.release(worker.ip)
+            worker.leave_network()
             if self._loads:
                 self.weigh_load()
             self.occupants_changed.notify()

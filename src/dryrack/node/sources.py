@@ -20,6 +20,9 @@ class Sources:
         for informer in self._informers.values():
             informer.subscribe(self.changed.notify)
 
+    async def await_root_ca(self, namespace: str) -> None:
+        await self.changed.within(5, lambda: self._informers["ConfigMap"].get(Key(namespace, "kube-root-ca.crt")))
+
     async def read(self, kind: str, key: Key, *, optional: bool) -> dict[str, bytes]:
         informer = self._informers[kind]
         # A pod can arrive before the watch delivers what was created just ahead of it.

@@ -131,7 +131,10 @@ class PodVolumes:
                 files |= {item["path"]: (self._downward(item).encode(), item.get("mode", mode)) for item in items}
             elif "configMap" in source or "secret" in source:
                 # The controller that publishes the cluster's CA may not have reached a new namespace yet.
-                files |= await self._stored_files(source, mode, lenient=volume["name"].startswith(_TOKEN_VOLUME))
+                is_ca = volume["name"].startswith(_TOKEN_VOLUME)
+                if is_ca and self._written is None:
+                    await self._worker.runtime.sources.await_root_ca(key_of(self._worker.pod).namespace)
+                files |= await self._stored_files(source, mode, lenient=is_ca)
             elif (request := source.get("serviceAccountToken")) and with_tokens:
                 files[request["path"]] = (await self._token(volume["name"], request), mode)
         return files

@@ -115,20 +115,24 @@ class NcclJob:
             raise Concluded(early.finding.on(self.hosts[host])) from None
 
     def _mpirun(self) -> list[str]:
-        is_alone = len(self.nodes) == 1
-        hosts = ["localhost"] if is_alone else [f"{host}.{self.name}" for host in self.hosts]
-        settings = {
-            "plm_rsh_agent": "false" if is_alone else f"sh {_FILES}/ssh_agent.sh",
-            "orte_keep_fqdn_hostnames": "true",
-        }
+        hosts = ["localhost"] if len(self.nodes) == 1 else [f"{host}.{self.name}" for host in self.hosts]
         env = {"NCCL_DEBUG": "INFO", **self.env, **self.options.nccl_variables()}
         return [
             *("mpirun", "-np", str(self.gpus * len(hosts)), "-bind-to", "none"),
             *("-H", ",".join(f"{host}:{self.gpus}" for host in hosts)),
-            *(word for setting in settings.items() for word in ("-mca", *setting)),
             *(word for name, value in env.items() for word in ("-x", f"{name}={value}".replace("$", "$$"))),
             *self.test,
         ]
+
+    def _environment(self) -> dict[str, str]:
+        """Open MPI 4 and 5 have different names for the same settings."""
+        agent = "false" if len(self.nodes) == 1 else f"sh {_FILES}/ssh_agent.sh"
+        return {
+            "HOME": "/tmp",
+            **dict.fromkeys(("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"), agent),
+            **dict.fromkeys(("OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"), "1"),
+            **dict.fromkeys(("OMPI_MCA_orte_keep_fqdn_hostnames", "PRTE_MCA_prte_keep_fqdn_hostnames"), "1"),
+        }
 
     def _worker(self, name: str, node: GpuNode, command: Sequence[str]) -> list[Obj]:
         worker = self._pod(name, command, node)
@@ -148,7 +152,10 @@ class NcclJob:
             spec["volumes"].append({"name": "ssh", "secret": {"secretName": self.name, "defaultMode": 0o600}})
             mounts.append({"name": "ssh", "mountPath": _FILES})
             mounts.append({"name": "ssh", "mountPath": "/etc/passwd", "subPath": "passwd"})  # ssh insists on a name
-        spec["containers"][0] |= {"volumeMounts": mounts, "env": [{"name": "HOME", "value": "/tmp"}]}
+        spec["containers"][0] |= {
+            "volumeMounts": mounts,
+            "env": [{"name": key, "value": value} for key, value in self._environment().items()],
+        }
         made = pod(name, spec)
         made["metadata"]["labels"] = {_JOB_LABEL: self.name}
         return made

@@ -33,15 +33,6 @@ _COPY_RATE = 1e12  # a lone rank only copies within its own memory
 Printer = Callable[[Iterable[debug_log.Line]], Awaitable[None]]
 
 
-async def main(process: Process) -> int:
-    """Started without mpirun, it is a job of one process."""
-
-    async def show(lines: Iterable[debug_log.Line]) -> None:
-        await process.print(*(text for _, text in lines))
-
-    return await run_job(process.argv, [Launched(process.surroundings, process.env)], show, process)
-
-
 async def run_job(argv: Sequence[str], processes: Sequence[Launched], show: Printer, launcher: Process) -> int:
     """A sweep takes no time, unless the launcher's `run_for` spreads its rows over that many seconds."""
     flags, program, script = parse_flags(argv), os.path.basename(argv[0]), launcher.env.get(SCRIPT_VARIABLE)

@@ -11,12 +11,14 @@ from aiohttp import web
 from dryrack.concurrency import Tasks
 from dryrack.kube.objects import Key, dig, parse_timestamp
 from dryrack.node.container import Container
+from dryrack.node.endpoint.port_forward import forward_ports
 from dryrack.node.endpoint.session import RESIZE, STDERR, STDIN, STDOUT, serve_session
-from dryrack.node.endpoint.spdy import SpdyChannels
+from dryrack.node.endpoint.spdy_channels import SpdyChannels
 from dryrack.node.endpoint.websocket import WebSocketChannels
 from dryrack.node.instance import Instance
 from dryrack.node.kubelet import Kubelet
 from dryrack.node.logs import LogQuery
+from dryrack.node.pod_worker import PodWorker
 from dryrack.node.streams import Streams, Terminal
 
 _CONTAINER = "{namespace}/{pod}/{container}"
@@ -31,16 +33,19 @@ class NodeEndpoint:
             web.get(f"/containerLogs/{_CONTAINER}", self._logs),
             web.route("*", f"/exec/{_CONTAINER}", self._exec),
             web.route("*", f"/attach/{_CONTAINER}", self._attach),
-            web.route("*", "/portForward/{rest:.*}", _no_port_forward),
+            web.route("*", "/portForward/{namespace}/{pod}", self._port_forward),
         ]
 
+    def _worker(self, request: web.Request) -> PodWorker:
+        if worker := self._kubelet.worker(Key(request.match_info["namespace"], request.match_info["pod"])):
+            return worker
+        raise web.HTTPNotFound(text=f'pod "{request.match_info["pod"]}" does not exist')
+
     def _container(self, request: web.Request) -> Container:
-        key, name = Key(request.match_info["namespace"], request.match_info["pod"]), request.match_info["container"]
-        if not (worker := self._kubelet.worker(key)):
-            raise web.HTTPNotFound(text=f'pod "{key.name}" does not exist')
-        if container := next((container for container in worker.containers if container.name == name), None):
+        name = request.match_info["container"]
+        if container := next((one for one in self._worker(request).containers if one.name == name), None):
             return container
-        raise web.HTTPNotFound(text=f'container "{name}" not found in pod "{key.name}"')
+        raise web.HTTPNotFound(text=f'container "{name}" not found in pod "{request.match_info["pod"]}"')
 
     def _running(self, request: web.Request) -> tuple[Container, Instance]:
         container = self._container(request)
@@ -78,6 +83,10 @@ class NodeEndpoint:
     async def _exec(self, request: web.Request) -> web.StreamResponse:
         _, instance = self._running(request)
         return await _upgrade(request, partial(instance.run, request.query.getall("command", [])))
+
+    async def _port_forward(self, request: web.Request) -> web.StreamResponse:
+        worker = self._worker(request)
+        return await forward_ports(request, partial(worker.runtime.network.dial_loopback, worker.network_address))
 
     async def _attach(self, request: web.Request) -> web.StreamResponse:
         return await _upgrade(request, partial(_attach, self._running(request)[0]))
@@ -118,7 +127,3 @@ async def _upgrade(request: web.Request, run: Callable[[Streams], Awaitable[int]
     await channels.accept(request, wanted)
     await serve_session(channels, wanted, run)
     return channels.response
-
-
-async def _no_port_forward(request: web.Request) -> web.StreamResponse:
-    raise web.HTTPNotImplemented(text="dryrack's pods have no network, so there is no port to forward")

@@ -4,7 +4,7 @@ import asyncio
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 
@@ -27,8 +27,11 @@ _ISOLATION = (
 REMEDY = (
     "Allow unprivileged user namespaces: on Ubuntu 24.04, `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`;"
     " in Docker, `--security-opt seccomp=unconfined --security-opt apparmor=unconfined"
-    " --security-opt systempaths=unconfined`; elsewhere, raise `user.max_user_namespaces`."
+    " --security-opt systempaths=unconfined`; elsewhere,"
+    " raise `user.max_user_namespaces` and `user.max_net_namespaces`."
 )
+# Gives the user and network namespaces to run in; None leaves the sandbox with loopback alone.
+JoinNetwork = Callable[[], Awaitable[tuple[int, int] | None]]
 
 
 class Sandbox:
@@ -61,11 +64,17 @@ class Sandboxes:
         return (await self._supported())[0]
 
     async def open(
-        self, blueprint: Blueprint, surroundings: Surroundings, log: Sink, on_terminate: Callable[[], None]
+        self,
+        blueprint: Blueprint,
+        surroundings: Surroundings,
+        log: Sink,
+        on_terminate: Callable[[], None],
+        join_network: JoinNetwork | None,
     ) -> Sandbox:
         obstacle, overlay = await self._supported()
         if obstacle:
             raise StartFailure(f"this command needs a real process, but {obstacle}")
+        namespaces = (await join_network() if join_network else None) or ()
         async with AsyncExitStack() as cleanup:
             folder = Path(tempfile.mkdtemp(dir=self._folder))
             cleanup.callback(remove_tree, folder)
@@ -80,7 +89,9 @@ class Sandboxes:
             with ExitStack() as theirs:
                 theirs.callback(os.close, their_output)
                 theirs.callback(control.far_end.close)
-                process = self._launch(blueprint, Filesystem(blueprint, folder, theirs), overlay, control, their_output)
+                process = self._launch(
+                    blueprint, Filesystem(blueprint, folder, theirs), overlay, control, their_output, namespaces
+                )
             cleanup.push_async_callback(_end, control, process)
             if (pid := await control.ready()) is None:
                 raise StartFailure(
@@ -91,17 +102,24 @@ class Sandboxes:
             return Sandbox(control, pid, env, tasks, cleanup.pop_all())
 
     def _launch(
-        self, blueprint: Blueprint, filesystem: Filesystem, overlay: bool, control: Control, output: int
+        self,
+        blueprint: Blueprint,
+        filesystem: Filesystem,
+        overlay: bool,
+        control: Control,
+        output: int,
+        namespaces: Sequence[int],
     ) -> subprocess.Popen[bytes]:
         identity = ("--uid", str(blueprint.uid), "--gid", str(blueprint.gid), "--hostname", blueprint.hostname[:64])
         try:
             mounts = filesystem.arguments(overlay=overlay, secrets=self._secrets, shared=self._folder)
+            command = [str(self._bwrap), *_ISOLATION, *["--share-net"] * bool(namespaces), *identity, *mounts, INIT]
             return subprocess.Popen(
-                [str(self._bwrap), *_ISOLATION, *identity, *mounts, INIT],
+                [str(native.ENTER), *map(str, namespaces), *command] if namespaces else command,
                 stdin=control.far_end.fileno(),
                 stdout=output,
                 stderr=output,
-                pass_fds=filesystem.fds,
+                pass_fds=[*filesystem.fds, *namespaces],
                 cwd="/",
                 env={},
             )

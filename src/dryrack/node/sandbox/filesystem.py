@@ -19,18 +19,17 @@ from dryrack.driver.nvml.library import NAME as NVML
 from dryrack.driver.tools import TOOLS, installed_tools
 from dryrack.driver.view import View
 from dryrack.node.confined_paths import open_inside, resolve_inside
-from dryrack.node.images import Image
+from dryrack.node.images import SYSTEM_PATH, Image
 
 PRIVATE = "/.dryrack"
 INIT = f"{PRIVATE}/init"
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 DEFAULT_SHM_BYTES = 64 << 20
 _NCCL_TESTS_FOLDERS = ("/opt/nccl_tests/build", "/opt/nccl-tests/build")  # where the usual images have them
 _LIBRARY_FOLDERS = (f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib")
 _LINKS_INTO_USR = ("bin", "sbin", "lib", "lib32", "lib64")
 _HOST_ETC = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "os-release", "services", "protocols"),
-    *("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "terminfo", "mime.types"),
+    *("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "terminfo", "mime.types", "openmpi"),
 )
 
 
@@ -51,10 +50,19 @@ class Blueprint:
     view: View
     mounts: Sequence[Mount] = ()
     hosts: str = "127.0.0.1\tlocalhost\n"
+    resolver: str = ""
     workdir: str = "/"
     uid: int = 0
     gid: int = 0
     read_only_root: bool = False
+
+    @property
+    def real_tools(self) -> frozenset[str]:
+        """The built-ins that give way to the image's own programs. OpenSSH cannot serve as a sandbox's root."""
+        if "mpirun" not in self.image.programs:
+            return frozenset()
+        has_ssh = self.uid != 0 and {"ssh", "sshd"} <= self.image.programs.keys()
+        return frozenset(("mpirun", "mpiexec", *("ssh", "sshd") * has_ssh))
 
 
 def search_path(image: Image) -> str:
@@ -84,6 +92,7 @@ class Filesystem:
             *("--ro-bind-try", self._folder / NVML, f"{PRIVATE}/{NVML}"),
             *("--perms", "1777", "--dir", self._resolved("/tmp"), "--dir", self._resolved(home_of(blueprint.uid))),
             *("--dir", self._resolved(blueprint.workdir)),
+            *self._outranked(),
             *self._volumes(),
             *(("--remount-ro", "/") if blueprint.read_only_root else ()),
             *(("--remount-ro", "/usr") if blueprint.read_only_root and not blueprint.image.rootfs else ()),
@@ -109,7 +118,7 @@ class Filesystem:
         user = (
             "" if blueprint.uid == 0 else f"user:x:{blueprint.uid}:{blueprint.gid}::{home_of(blueprint.uid)}:/bin/sh\n"
         )
-        files = {"hostname": f"{blueprint.hostname}\n", "hosts": blueprint.hosts, "resolv.conf": ""}
+        files = {"hostname": f"{blueprint.hostname}\n", "hosts": blueprint.hosts, "resolv.conf": blueprint.resolver}
         if not blueprint.image.rootfs:
             files["passwd"] = f"root:x:0:0:root:/root:/bin/sh\n{user}nobody:x:65534:65534::/:/bin/false\n"
             files["group"] = "root:x:0:\nnogroup:x:65534:\n"
@@ -118,6 +127,9 @@ class Filesystem:
             self._in_layer(f"/etc/{name}").write_text(content)
         installed = installed_tools(blueprint.view)
         for name, tool in TOOLS.items():
+            if name in blueprint.real_tools:
+                self._link_real_tool(name)
+                continue
             for folder in tool.folders if overlay or blueprint.image.rootfs else ("/usr/bin",):
                 if name in installed:
                     self._in_layer(f"{folder}/{name}").symlink_to(f"{PRIVATE}/tool")
@@ -138,6 +150,18 @@ class Filesystem:
         ):
             if self._resolved(path).startswith("/usr/"):
                 self._in_layer(f"{path}/.")
+
+    def _link_real_tool(self, name: str) -> None:
+        """Manifests name the usual paths, which an environment's programs lack."""
+        image, usual = self._blueprint.image, f"{TOOLS[name].folders[0]}/{name}"
+        if not image.rootfs and image.programs.get(name, usual) != usual:
+            self._in_layer(usual).symlink_to(image.programs[name])
+
+    def _outranked(self) -> Iterator[object]:
+        """An image's own ssh could come first on the PATH, where only the built-in one can work."""
+        for name, path in self._blueprint.image.programs.items():
+            if name not in self._blueprint.real_tools and posixpath.dirname(path) not in TOOLS[name].folders:
+                yield from ("--ro-bind", native.TOOL, self._resolved(path))
 
     def _image_root(self, rootfs: Path) -> list[object]:
         return ["--overlay-src", rootfs, "--overlay-src", self._layer, "--tmp-overlay", "/"]
@@ -194,6 +218,8 @@ class Filesystem:
         yield from ("--proc", self._resolved("/proc"), "--dev", self._resolved("/dev"))
         yield from ("--size", DEFAULT_SHM_BYTES, "--perms", "1777", "--tmpfs", "/dev/shm")
         yield from ("--ro-bind-try", "/sys/devices/system/cpu", self._resolved("/sys/devices/system/cpu"))
+        for interface in ("lo", "eth0"):  # UCX lists these
+            yield from ("--dir", self._resolved(f"/sys/class/net/{interface}"))
         # Links to /dev/null pass `test -c` and open; real device numbers would need privilege.
         for node in view.device_nodes():
             yield from ("--symlink", "/dev/null", f"/dev/{node}")

@@ -117,6 +117,10 @@ class MpiJob:
                 "OMPI_MCA_orte_default_hostfile": _HOSTFILE,
                 "OMPI_MCA_plm_rsh_args": _SSH_ARGUMENTS,
                 "OMPI_MCA_orte_set_default_slots": slots,
+                # The same for Open MPI 5, which no longer reads those names.
+                "PRTE_MCA_prte_keep_fqdn_hostnames": "true",
+                "PRTE_MCA_prte_default_hostfile": _HOSTFILE,
+                "PRTE_MCA_plm_ssh_args": _SSH_ARGUMENTS,
             },
             "Intel": {
                 "I_MPI_HYDRA_HOST_FILE": _HOSTFILE,

@@ -3,15 +3,22 @@
 They are written out here because prometheus-client would add `_total` to the counters' names and sort the labels.
 """
 
+import asyncio
+import socket
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
+
+from aiohttp import web
 
 from dryrack.hardware.machine import Gpu, Load, MigDevice
 from dryrack.hardware.sensors import Readings, read_sensors
 from dryrack.kube.objects import key_of
 from dryrack.node.components import ComponentRun
 from dryrack.node.simulated_node import SimulatedNode
+
+PORT = 9400
 
 
 class Subject(NamedTuple):
@@ -83,10 +90,19 @@ class Exporters:
         self._running[run.node.name] = run.node
         run.log("Starting dcgm-exporter, simulated by dryrack; `dryrack status` gives the address to scrape")
         try:
-            async for _ in run.changes():
-                pass
+            with run.node.runtime.network.serving(run.pod_ip, PORT, partial(self._serve, run.node.name)):
+                async for _ in run.changes():
+                    pass
         finally:
             self._running.pop(run.node.name, None)
+
+    async def _serve(self, node: str, connection: socket.socket) -> None:
+        async def answer(request: web.BaseRequest) -> web.Response:
+            if request.path == "/metrics":
+                return web.Response(text=self.render(node))
+            return web.Response(status=200 if request.path == "/health" else 404)
+
+        await asyncio.get_running_loop().connect_accepted_socket(web.Server(answer, access_log=None), connection)
 
     def render(self, only: str | None = None) -> str:
         nodes = [node for name, node in self._running.items() if only in (None, name)]

@@ -1,0 +1,99 @@
+"""Asks the router process for namespaces and sockets, and starts it when it is first needed or has died."""
+
+import asyncio
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from dryrack.concurrency import readable
+
+REMEDY = (
+    "Allow unprivileged user and network namespaces (`user.max_user_namespaces`, `user.max_net_namespaces`), "
+    "load the veth module, and keep /proc/sys/net writable."
+)
+
+
+class NetworkOff(OSError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the pod network is not available here ({cause}). {REMEDY}")
+
+
+class RouterClient:
+    def __init__(self) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+        self.namespaces: list[int] = []  # user, then network
+        self._turn = asyncio.Lock()
+        self._indices = itertools.count(100)
+
+    async def attach(self, address: str) -> int:
+        return await self._request({"address": address, "index": next(self._indices)})
+
+    async def open_socket(self, kind: int = socket.SOCK_STREAM, namespace: int | None = None) -> socket.socket:
+        """In a pod's namespace, or else in the router's."""
+        made = socket.socket(fileno=await self._request({"kind": kind}, namespace))
+        made.setblocking(False)
+        return made
+
+    def close(self) -> None:
+        self._stop()
+        while self.namespaces:
+            os.close(self.namespaces.pop())
+
+    async def _request(self, request: dict[str, object], namespace: int | None = None) -> int:
+        """An answer is read even if its asker has gone, or the next asker would get it."""
+        exchange = asyncio.ensure_future(self._exchange(request, [] if namespace is None else [os.dup(namespace)]))
+        try:
+            return await asyncio.shield(exchange)
+        except asyncio.CancelledError:
+            exchange.add_done_callback(_discard)
+            raise
+
+    async def _exchange(self, request: dict[str, object], fds: Sequence[int]) -> int:
+        try:
+            async with self._turn:
+                if self.process is None or self.process.poll() is not None:
+                    await self._start()
+                socket.send_fds(self._channel, [json.dumps(request).encode()], fds)
+                return (await self._answer())[0]
+        finally:
+            for fd in fds:
+                os.close(fd)
+
+    async def _start(self) -> None:
+        self._stop()
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            command = [sys.executable, "-P", "-m", "dryrack.node.network.router", *map(str, self.namespaces)]
+            self.process = subprocess.Popen(command, stdin=theirs.fileno(), pass_fds=self.namespaces, cwd="/")
+        try:
+            before, self.namespaces = self.namespaces, await self._answer()
+        except NetworkOff:
+            self._stop()
+            raise
+        for fd in before:
+            os.close(fd)
+
+    async def _answer(self) -> list[int]:
+        await readable(self._channel.fileno())
+        text, fds, _, _ = socket.recv_fds(self._channel, 4096, 2)
+        if not fds:
+            raise NetworkOff(text.decode() or "its router ended")
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        return fds
+
+    def _stop(self) -> None:
+        if self.process:
+            self._channel.close()
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+
+def _discard(exchange: asyncio.Future[int]) -> None:
+    if not exchange.cancelled() and not exchange.exception():
+        os.close(exchange.result())
