@@ -13,7 +13,7 @@ from dryrack.kube.objects import is_ready
 from dryrack.node.network.router_client import RouterClient
 
 PODS = 200
-LISTEN = "exec perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalPort => 80, Listen => 9); close $c while $c = $s->accept'"
+LISTEN = "$s = IO::Socket::INET->new(LocalPort => 80, Listen => 9); close $c while $c = $s->accept"
 
 
 async def attachments():
@@ -33,7 +33,9 @@ def run():
         "added by the network to a sandboxed pod's start", statistics.median(rest), "ms", 100, f"first: {first:.0f}"
     )
     with Cluster(profile="t4", nodes=4) as cluster, Space(cluster, "bench") as space:
-        main = container("sh", "-c", LISTEN, readinessProbe={"tcpSocket": {"port": 80}, "periodSeconds": 2})
+        main = container(
+            "perl", "-MIO::Socket", "-e", LISTEN, readinessProbe={"tcpSocket": {"port": 80}, "periodSeconds": 2}
+        )
 
         def start():
             space.create(*(pod(f"p{index}", main) for index in range(PODS)))

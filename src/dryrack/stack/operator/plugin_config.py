@@ -43,7 +43,7 @@ class TimeSlicing(Record, frozen=True, kw_only=True):
 
 
 class Sharing(Record, frozen=True, kw_only=True):
-    not_simulated: ClassVar = {"mps": "dryrack does not simulate MPS"}
+    refused_keys: ClassVar = {"mps": "dryrack does not simulate MPS"}
 
     time_slicing: TimeSlicing = TimeSlicing()
 
