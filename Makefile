@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench constraints clean
+.PHONY: demo test test-nodes lint bench constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/dryrack demo
@@ -12,6 +12,11 @@ test: $(INSTALLED)
 	$(BIN)/python tests/peers.py mpi
 	$(BIN)/pytest -n 3 --dist loadfile
 	$(BIN)/python scripts/as_ordinary_user.py $(BIN)/pytest -n 2 -m sandbox -p no:cacheprovider
+
+test-nodes: $(INSTALLED)
+	$(BIN)/dryrack fetch
+	$(BIN)/python tests/peers.py nodes
+	tests/real_nodes/isolated.sh $(BIN)/pytest tests/real_nodes
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

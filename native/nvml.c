@@ -18,20 +18,23 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT, MEMORY = 20 };
+enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND = 6, INSUFFICIENT_SIZE, DRIVER_NOT_LOADED = 9, TIMEOUT, MEMORY = 20 };
 enum { FUNCTIONS = 1024, BUCKETS = 1 << 14, DATA_BYTES = 1 << 18, MAX_ANSWER = 512, MAX_ARGUMENTS = 6 };
 /* Numbers past the functions', for what the code below asks on its own account. */
-enum { ANY_FUNCTION = FUNCTIONS, FIELD_VALUE, EVENT_TYPES, EVENT_COUNT, EVENT };
+enum { ANY_FUNCTION = FUNCTIONS, FIELD_VALUE, EVENT_TYPES, EVENT_COUNT, EVENT, DEVICE_NODE, PARENT };
+#define OWN_NODE (1u << 20)
 #define ANY_KEY UINT64_MAX
 
 struct entry { uint64_t handle, key; uint16_t function, code, size, used; uint32_t offset, padding; };
 struct slot { char signatures[FUNCTIONS][8]; struct entry entries[BUCKETS]; uint8_t data[DATA_BYTES]; };
 /* The writer fills the idle slot and then counts the generation up. */
-struct state { char magic[8]; _Atomic uint8_t generation; uint8_t padding[4087]; struct slot slots[2]; };
+struct state { char magic[8]; _Atomic uint8_t generation; uint8_t is_shared, padding[4086]; struct slot slots[2]; };
 struct answer { int code; unsigned size; uint8_t data[MAX_ANSWER]; };
 
 static const struct state *state;
 static atomic_int users;
+/* A staged library serves every container of its node, and shows each only the GPUs whose device nodes it has. */
+static int is_confined;
 
 __attribute__((constructor)) static void map_state(void) {
     Dl_info self;
@@ -42,6 +45,7 @@ __attribute__((constructor)) static void map_state(void) {
         if (mapped != MAP_FAILED && !memcmp(mapped->magic, "DRYNVML1", 8)) state = mapped;
     }
     if (fd >= 0) close(fd);
+    is_confined = state && state->is_shared && !access("/dev/nvidiactl", F_OK);
 }
 
 static const struct entry *find(const struct slot *slot, unsigned function, uint64_t handle, uint64_t key) {
@@ -69,6 +73,28 @@ static int look_up(unsigned function, uint64_t handle, uint64_t key, struct answ
     }
 }
 
+/* Of the GPU or MIG device at this index under a parent: 1 if it is here, 0 if it is not, -1 if there is none. */
+static int presence(uint64_t parent, uint64_t index) {
+    struct answer answer;
+    return look_up(DEVICE_NODE, parent, index, &answer) ? -1 : !access((const char *)answer.data + 1, F_OK);
+}
+
+static uint32_t index_in_table(uint64_t parent, uint32_t wanted) {
+    uint32_t index = 0;
+    for (int here; (here = presence(parent, index)) >= 0; index++)
+        if (here && !wanted--) break;
+    return index;
+}
+
+static uint32_t present_before(uint64_t handle, uint32_t end) {
+    struct answer answer;
+    uint64_t parent = 0;
+    uint32_t count = 0;
+    if (!look_up(PARENT, handle, 0, &answer)) memcpy(&parent, answer.data + 1, sizeof parent);
+    for (uint32_t index = 0; index < end; index++) count += presence(parent, index) > 0;
+    return count;
+}
+
 static uint64_t hash_of(const char *text) {
     uint64_t hash = 0;
     for (int at = 0; at < 96 && text[at]; at++) hash = hash * 131 + (uint8_t)tolower((uint8_t)text[at]);
@@ -82,10 +108,11 @@ static int call(unsigned function, const uintptr_t *arguments) {
     uint64_t handle = 0, key = 0;
     for (int at = 0; at < MAX_ARGUMENTS && signature[at]; at++) {
         char kind = signature[at];
-        if (!arguments[at] && kind != 'i' && kind != 'n' && kind != 'p') return INVALID_ARGUMENT;
+        if (!arguments[at] && kind != 'i' && kind != 'x' && kind != 'n' && kind != 'p') return INVALID_ARGUMENT;
         if (kind == 'h') handle = arguments[at];
         else if (kind == 'k') key = hash_of((const char *)arguments[at]);
         else if (kind == 'i') key = key * 1000003 + (uint32_t)arguments[at];
+        else if (kind == 'x') key = is_confined ? index_in_table(handle, (uint32_t)arguments[at]) : (uint32_t)arguments[at];
         else if (kind == 'v') key = key * 1000003 + *(const uint32_t *)arguments[at];
     }
     struct answer answer;
@@ -93,10 +120,12 @@ static int call(unsigned function, const uintptr_t *arguments) {
     const uint8_t *part = answer.data;
     for (int at = 0; at < MAX_ARGUMENTS && signature[at]; at++) {
         char kind = signature[at];
-        if (kind != 'o' && kind != 'p' && kind != 't' && kind != 'v') continue;
+        if (kind == 'h' || kind == 'k' || kind == 'i' || kind == 'x' || kind == 'n') continue;
         unsigned size = *part++;
         if (kind == 't' && (uint32_t)arguments[at + 1] < size) return INSUFFICIENT_SIZE;
         if (arguments[at]) memcpy((void *)arguments[at], part, size);
+        if (is_confined && kind == 'c') *(uint32_t *)arguments[at] = present_before(handle, *(uint32_t *)arguments[at]);
+        if (is_confined && kind == 'd' && !presence(*(uint64_t *)arguments[at], OWN_NODE)) return NOT_FOUND;
         part += size;
     }
     return OK;

@@ -87,10 +87,10 @@ def state_of(found, index=0):
 class Space:
     """A namespace, reached over plain HTTPS because a kubectl call for each look would be slow."""
 
-    def __init__(self, cluster, namespace):
+    def __init__(self, cluster, namespace, server=None, tls=None):
         self.cluster, self.namespace = cluster, namespace
-        self.address = urlsplit(cluster.status()["server"]).netloc
-        self.tls = client_tls(ClusterFolder(cluster.name))
+        self.address = urlsplit(server or cluster.status()["server"]).netloc
+        self.tls = tls or client_tls(ClusterFolder(cluster.name))
 
     def __enter__(self):
         self.request("POST", NAMESPACES.path(), obj("v1", "Namespace", self.namespace))

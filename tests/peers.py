@@ -1,6 +1,7 @@
-"""Real programs that the tests run against, from conda-forge. `python tests/peers.py NAME...` fetches them."""
+"""Real programs for the tests, from conda-forge and Debian. `python tests/peers.py NAME...` fetches them."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from dryrack.cluster.progress import Progress
 FOLDER = Path(sys.prefix, "peers")
 PINS = {
     "mpi": {"python": "3.11.9", "openmpi": "5.0.8", "mpi4py": "4.1.1", "openssh": "9.9p1"},
+    "nodes": {"kubernetes-node": "1.34.3", "cni-plugins": "1.3.0", "runc": "1.4.1", "kubernetes-helm": "3.19.0"},
 }
+DEBIAN = {"nodes": ("containerd", "busybox-static")}  # conda-forge has neither
 
 
 def prefix_of(name):
@@ -23,9 +26,24 @@ def fetch(name):
     if not (folder / "done").exists():
         shutil.rmtree(folder, ignore_errors=True)
         install_packages(PINS[name], folder, Progress())
+        if name in DEBIAN:
+            _unpack_from_debian(DEBIAN[name], folder / "index", folder / "prefix/debian")
         for scratch in ("index", "packages"):
             shutil.rmtree(folder / scratch)
         (folder / "done").touch()
+
+
+def _unpack_from_debian(packages, scratch, target):
+    """With lists of its own, so that nothing on this machine changes."""
+    if not shutil.which("apt-get"):
+        sys.exit(f"these tests take {' and '.join(packages)} from Debian or Ubuntu, and this machine has no apt-get")
+    (scratch / "lists/partial").mkdir(parents=True)
+    settings = (f"Dir::State::Lists={scratch}/lists", f"Dir::Cache={scratch}", "APT::Sandbox::User=root")
+    apt = ["apt-get", "-qq", *(f"-o{setting}" for setting in settings)]
+    subprocess.run([*apt, "update"], check=False)  # a source that we do not need may be out of reach
+    subprocess.run([*apt, "download", *packages], cwd=scratch, check=True)
+    for package in scratch.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "--extract", package, target], check=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ import pytest
 from harness import cli, machine
 
 from dryrack import native
-from dryrack.driver.nvml.library import NAME, Library
+from dryrack.driver.nvml.layout import NAME
+from dryrack.driver.nvml.library import Library
 from dryrack.driver.nvml.signatures import SIGNATURES
 from dryrack.driver.nvml.table import function_numbers
 from dryrack.driver.view import WHOLE_NODE, Grant, View

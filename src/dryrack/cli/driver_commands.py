@@ -1,20 +1,39 @@
 """`dryrack driver`."""
 
 import os
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
+from dryrack.cli import options
 from dryrack.cli.cluster_commands import Command
+from dryrack.cli.terminal import note
+from dryrack.errors import InputError, NoClusterError
 
-app = typer.Typer(no_args_is_help=True, help="The simulated driver, with no cluster.")
+if TYPE_CHECKING:
+    from dryrack.kube.client import Client
+    from dryrack.kube.objects import Key
+
+app = typer.Typer(
+    no_args_is_help=True, help="The simulated driver, with no cluster, or on nodes that have a real kubelet."
+)
+
+Profile = Annotated[str, Option(help="A name from `dryrack profiles`, or a profile file.")]
+Mig = Annotated[str | None, Option(help="A MIG layout, such as all-1g.10gb.")]
+HasImex = Annotated[bool, Option(help="Stage nvidia-imex and nvidia-imex-ctl, on a profile with multi-node NVLink.")]
+ImexArchive = Annotated[str, Option(help="The path or URL of NVIDIA's IMEX archive, to use in place of our own.")]
+ImexSha256 = Annotated[str, Option(help="That archive's checksum.")]
+Release = Annotated[str, Option(help="NAMESPACE/NAME of the agent's DaemonSet and ConfigMap.")]
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
     command: Command,
-    profile: Annotated[str, typer.Option(help="A name from `dryrack profiles`, or a profile file.")] = "h100",
-    mig: Annotated[str | None, typer.Option(help="A MIG layout, such as all-1g.10gb.")] = None,
+    profile: Profile = "h100",
+    mig: Mig = None,
 ) -> None:
     """Run a command on this machine with simulated NVML and nvidia-smi, and exit with its code."""
     from dryrack.cli.foreground import run_in_foreground
@@ -31,3 +50,102 @@ def run(
     layout = layouts[choose("MIG layout", mig or "all-disabled", layouts)]
     with driver_environment(View(assemble(plan.build, (layout,) * plan.build.gpu_count), WHOLE_NODE)) as env:
         raise typer.Exit(run_in_foreground(command, os.environ | env))
+
+
+@app.command()
+def stage(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Empty, missing, or staged before.")],
+    profile: Profile = "h100",
+    node_name: Annotated[
+        str | None, Option(help="Decides the UUIDs, and the place in --topology. Default: this host's.")
+    ] = None,
+    topology: options.Topology = None,
+    mig: Mig = None,
+    imex: HasImex = True,
+    imex_archive: ImexArchive = "",
+    imex_sha256: ImexSha256 = "",
+) -> None:
+    """Write a driver root that works with no dryrack process running."""
+    from dryrack.config import cluster_file
+    from dryrack.config.plan import gpu_layout
+    from dryrack.config.profile_file import resolve_profile
+    from dryrack.config.topology import Topology, read_topology
+    from dryrack.hardware.machine import assemble
+    from dryrack.host.hardware import Gpus, Values
+    from dryrack.host.tree import Imex, Tree
+
+    gpus = Gpus(profile=resolve_profile(profile, Path()), mig=cluster_file.Mig(config=mig) if mig else None)
+    values = Values(gpu=gpus, topology=read_topology(topology) if topology else Topology())
+    plan = values.plan((node_name or os.uname().nodename).lower())
+    try:
+        tree = Tree(
+            folder, Imex(enabled=imex, archive=imex_archive, sha256=imex_sha256), lambda text: note(f"Warning: {text}.")
+        )
+        tree.update(assemble(plan.build, (gpu_layout(plan.pool),) * plan.build.gpu_count))
+    except OSError as error:
+        raise InputError(f"cannot stage in {folder}: {error}") from None
+    print(f"Staged {plan.build.gpu_count} simulated {plan.build.profile.product}. Try {folder}/usr/bin/nvidia-smi.")
+
+
+@app.command()
+def agent(
+    node_name: Annotated[str, Option(envvar="NODE_NAME", help="The node that this pod is on.")],
+    release: Release,
+    root: Annotated[Path, Option(help="The driver root, mounted at the path that it has on the node.")],
+    cdi_folder: Annotated[Path | None, Option(help="Also put the CDI spec here.")] = None,
+    plugin_folder: Annotated[Path | None, Option(help="Serve the device plugin API in the kubelet's folder.")] = None,
+    gpu_labels: Annotated[bool, Option(help="Write the labels of GPU Feature Discovery.")] = False,
+    imex: HasImex = True,
+    imex_archive: ImexArchive = "",
+    imex_sha256: ImexSha256 = "",
+) -> None:
+    """Keep a real node's driver root current. The Helm chart runs this."""
+    from importlib.util import find_spec
+
+    from dryrack.host.agent import Agent, Settings
+    from dryrack.host.tree import Imex
+
+    if plugin_folder and not find_spec("grpc"):
+        raise InputError("--plugin-folder needs dryrack's extra `nodes`")
+    wanted = Imex(enabled=imex, archive=imex_archive, sha256=imex_sha256)
+
+    def work(client: "Client", key: "Key") -> Awaitable[None]:
+        settings = Settings(
+            node=node_name,
+            release=key,
+            root=root,
+            imex=wanted,
+            cdi_folder=cdi_folder,
+            plugin_folder=plugin_folder,
+            writes_gpu_labels=gpu_labels,
+        )
+        return Agent(client, settings).run()
+
+    _in_cluster(release, work)
+
+
+@app.command(hidden=True)
+def withdraw(release: Release) -> None:
+    """The chart's hook before it is uninstalled."""
+    from dryrack.host import agent
+
+    _in_cluster(release, agent.withdraw)
+
+
+def _in_cluster(release: str, work: Callable[["Client", "Key"], Awaitable[None]]) -> None:
+    import asyncio
+    import logging
+
+    from dryrack.kube.client import ApiError, Client
+    from dryrack.kube.in_cluster import in_cluster_connection
+    from dryrack.kube.objects import Key
+
+    async def connected() -> None:
+        async with Client(in_cluster_connection(), patience=10) as client:
+            await work(client, Key(*release.rpartition("/")[::2]))
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        asyncio.run(connected())
+    except ApiError as error:
+        raise NoClusterError(str(error)) from None

@@ -16,7 +16,6 @@ from dryrack.cluster.certification_controller import CertificationController
 from dryrack.cluster.children import Children, log_tail
 from dryrack.cluster.control_plane import ControlPlane
 from dryrack.cluster.credentials import client_tls, encoded, endpoint_tls
-from dryrack.cluster.fault_controller import FaultController
 from dryrack.cluster.folders import ClusterFolder, cache_folder
 from dryrack.cluster.ports import Listeners, port_of
 from dryrack.cluster.roster import Roster
@@ -37,6 +36,7 @@ from dryrack.node.runtime import Runtime
 from dryrack.node.sandbox.bubblewrap import Sandboxes
 from dryrack.node.sources import Sources
 from dryrack.stack.addon import Endpoint, StackContext
+from dryrack.stack.fault_controller import FaultController
 from dryrack.stack.installation import Manifests, Stack, scheduler_settings
 
 API_START_SECONDS = 120
@@ -139,7 +139,7 @@ class Simulation:
         await self.stack.start()
         self.roster = Roster(self.kubelet, self.stack)
         cleanup.push_async_callback(self.roster.close)
-        self.faults = FaultController(self._context, self.roster, await self._informers.of(FAULTS))
+        self.faults = FaultController(client, self._tasks, self.roster, await self._informers.of(FAULTS))
         routes = [*NodeEndpoint(self.kubelet).routes(), *self.stack.routes]
         await _serve(routes, self._listeners.endpoint, endpoint_tls(self.folder), cleanup)
         await _serve(self.stack.open_routes, self._listeners.metrics, None, cleanup)

@@ -17,12 +17,14 @@ class NodePlan(Struct, frozen=True):
 
 def plan_nodes(spec: ClusterSpec) -> dict[str, NodePlan]:
     seats = spec.topology.seats()
-    plans = (_plan(pool, index, seats) for pool in spec.pools for index in range(pool.nodes))
+    plans = (
+        plan_node(pool, index, seats, f"{pool.name}-{index}") for pool in spec.pools for index in range(pool.nodes)
+    )
     return {plan.build.name: plan for plan in plans}
 
 
-def _plan(pool: Pool, index: int, seats: dict[str, tuple[str, int, Clique]]) -> NodePlan:
-    name, board, network = f"{pool.name}-{index}", pool.board, pool.network
+def plan_node(pool: Pool, index: int, seats: dict[str, tuple[str, int, Clique]], name: str) -> NodePlan:
+    board, network = pool.board, pool.network
     in_fabric = board.fabric == "multi-node"
     rack_size = pool.nodes_per_rack or (NVL72_NODES if in_fabric else None)
     rack, slot, clique = None, index, None

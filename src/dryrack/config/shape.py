@@ -110,7 +110,7 @@ def _resolved(spec: ClusterSpec, folder: Path, source: str) -> ClusterSpec:
         with _at(f"{source}: pools[{index}].profile"):
             profile = resolve_profile(pool.profile, folder) if isinstance(pool.profile, str) else pool.profile
         with _at(f"{source}: pools[{index}].mig"):
-            pools.append(_with_checked_mig(replace(pool, profile=profile)))
+            pools.append(with_checked_mig(replace(pool, profile=profile)))
     for index, rule in enumerate(spec.images):
         with _at(f"{source}: images[{index}]"):
             images.append(_with_absolute_path(rule, folder))
@@ -123,7 +123,7 @@ def _resolved(spec: ClusterSpec, folder: Path, source: str) -> ClusterSpec:
     return spec
 
 
-def _with_checked_mig(pool: Pool) -> Pool:
+def with_checked_mig(pool: Pool) -> Pool:
     if pool.mig is None or pool.mig.config is None:
         return pool
     board, config = pool.board, pool.mig.config

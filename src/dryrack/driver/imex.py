@@ -9,6 +9,7 @@ class Peer(NamedTuple):
     name: str
     address: str | None  # None while no daemon has that name
     ready: bool
+    links: frozenset[str] | None = None  # the peers that it is connected to; None for all that are ready
 
 
 class ImexDaemon(Protocol):

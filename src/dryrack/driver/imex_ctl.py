@@ -54,7 +54,7 @@ async def kill_daemon(process: Process) -> int:
 
 
 def _domain_state(peers: list[Peer]) -> str:
-    return "UP" if all(peer.ready for peer in peers) else "DEGRADED"
+    return "UP" if all(_link(source, target) == "C" for source in peers for target in peers) else "DEGRADED"
 
 
 def _as_json(daemon: ImexDaemon, version: str) -> dict[str, object]:
@@ -86,4 +86,5 @@ def _status(peer: Peer) -> str:
 def _link(source: Peer, target: Peer) -> str:
     if not source.ready:
         return "I"
-    return "C" if target.ready else "R" if target.address else "N"
+    is_connected = target.ready if source.links is None else target.name in source.links
+    return "C" if is_connected else "R" if target.address else "N"

@@ -1,19 +1,17 @@
 """`dryrack driver run`: the simulated driver for one program on this machine, with no cluster and no sandbox."""
 
 import asyncio
-import math
 import os
-import socket
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 from dryrack import native
-from dryrack.concurrency import forever
-from dryrack.driver.nvml.library import NAME, Library
-from dryrack.driver.process import Sink
+from dryrack.driver.nvml.layout import NAME
+from dryrack.driver.nvml.library import Library
+from dryrack.driver.this_machine import ThisMachine
 from dryrack.driver.tool_server import serving_tools
 from dryrack.driver.tools import installed_tools
 from dryrack.driver.view import View
@@ -21,38 +19,6 @@ from dryrack.driver.view import View
 _LONGEST_SOCKET_PATH = 107
 # The host's own must stay in reach: they are not part of a driver.
 _LEFT_TO_THE_HOST = ("ssh", "sshd", "mpirun", "mpiexec", "dmesg")
-
-
-class ThisMachine:
-    address, image, shm_bytes, is_running = "127.0.0.1", "", math.inf, True
-
-    def __init__(self, view: View) -> None:
-        self._view, self.hostname = view, socket.gethostname()
-
-    def view(self) -> View:
-        return self._view
-
-    async def disturbed(self) -> None:
-        await forever()
-
-    def imex(self) -> None:
-        return None
-
-    async def read_file(self, path: str) -> bytes:
-        return Path(path).read_bytes()
-
-    async def write_file(self, path: str, text: str) -> None:
-        Path(path).write_text(text)
-
-    def accept_logins(self, is_open: bool) -> None:
-        """Nobody can log in here."""
-
-    async def reach(self, host: str) -> None:
-        return None
-
-    async def execute(self, argv: Sequence[str], env: Mapping[str, str], stdout: Sink, stderr: Sink) -> int:
-        await stderr(b"the built-in mpirun needs a cluster\n")
-        return 1
 
 
 @contextmanager

@@ -73,11 +73,18 @@ class View(Struct, frozen=True):
         nodes = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset"] if self.has_driver else []
         for visible in self.gpus:
             nodes.append(f"nvidia{visible.gpu.minor}")
-            for device in visible.slices:
-                # The driver reserves 135 capability minors a GPU: 9 for each of 15 possible instances.
-                minor = 3 + visible.gpu.minor * 135 + device.placement.instance_id * 9
-                nodes += [f"nvidia-caps/nvidia-cap{minor}", f"nvidia-caps/nvidia-cap{minor + 1}"]
+            nodes += [node for device in visible.slices for node in capability_nodes(visible.gpu, device)]
         if self.nics:
             nodes += ["infiniband/rdma_cm"]
             nodes += [f"infiniband/{kind}{nic.index}" for nic in self.nics for kind in ("umad", "uverbs")]
         return nodes
+
+
+def capability_minor(gpu: Gpu, device: MigDevice) -> int:
+    """Of its GPU instance. The driver reserves 135 minors a GPU: 9 for each of 15 possible instances."""
+    return 3 + gpu.minor * 135 + device.placement.instance_id * 9
+
+
+def capability_nodes(gpu: Gpu, device: MigDevice) -> list[str]:
+    """Under /dev: those of its GPU instance and its compute instance."""
+    return [f"nvidia-caps/nvidia-cap{capability_minor(gpu, device) + offset}" for offset in (0, 1)]

@@ -61,7 +61,9 @@ def prior_ills(pods: Sequence[Obj], nodes: Sequence[GpuNode]) -> Iterator[Findin
     """A plugin that is Ready and offers nothing is the very failure that these scenarios look for."""
     for one in (one for one in pods if not is_ready(one)):
         yield unsure(f"beforehand, {key_of(one)} was {phase_of(one)} and not Ready", UNWELL_HINT)
-    plugins = {node_of(one): one for one in pods if is_ready(one) and "device-plugin" in name_of(one)}
+    plugins = {
+        node_of(one): one for one in pods if is_ready(one) and re.search("device-plugin|dryrack-agent", name_of(one))
+    }
     for node in nodes:
         if not node.obstacle and not node.offered and node.name in plugins:
             text = f"{name_of(plugins[node.name])} is Ready, but the node offers none of its GPUs; nothing was killed"

@@ -11,6 +11,7 @@ from dryrack.driver.nvml.table import (
     NO_PERMISSION,
     NOT_FOUND,
     NOT_SUPPORTED,
+    OWN_NODE,
     VERSION_MISMATCH,
     Table,
     text,
@@ -46,6 +47,8 @@ def describe(view: View) -> Table:
     for visible in view.gpus:
         gpu, handle = visible.gpu, gpu_handle(visible.gpu)
         table.refuse("AnyFunction", handle, GPU_IS_LOST if gpu.lost else NOT_SUPPORTED, key=())
+        table.answer("DeviceNode", 0, node := text(f"/dev/nvidia{gpu.minor}"), key=(visible.index,))
+        table.answer("DeviceNode", handle, node, key=(OWN_NODE,))
         names = (
             (_BY_INDEX, (visible.index,)),
             ("DeviceGetHandleByUUID", gpu.uuid),

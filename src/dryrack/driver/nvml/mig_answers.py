@@ -2,8 +2,18 @@
 
 from dryrack.driver.nvml.handles import COMPUTE_INSTANCE, GPU_INSTANCE, slice_handle
 from dryrack.driver.nvml.signatures import SIGNATURES
-from dryrack.driver.nvml.table import INVALID_ARGUMENT, NOT_FOUND, NOT_SUPPORTED, Table, text, uint, ulong, version
-from dryrack.driver.view import View, VisibleGpu
+from dryrack.driver.nvml.table import (
+    INVALID_ARGUMENT,
+    NOT_FOUND,
+    NOT_SUPPORTED,
+    OWN_NODE,
+    Table,
+    text,
+    uint,
+    ulong,
+    version,
+)
+from dryrack.driver.view import View, VisibleGpu, capability_nodes
 from dryrack.hardware.machine import MigDevice
 from dryrack.hardware.mig import COMPUTE_SLICES, MigProfile, mig_profiles
 
@@ -42,11 +52,13 @@ def add_mig(table: Table, view: View, visible: VisibleGpu, handle: int) -> None:
 def _add_device(table: Table, view: View, visible: VisibleGpu, parent: int, index: int, device: MigDevice) -> None:
     handle, profile, size = slice_handle(visible.gpu, device), device.profile, device.profile.memory << 20
     table.answer("DeviceGetMigDeviceHandleByIndex", parent, ulong(handle), key=(index,))
+    table.answer("DeviceNode", parent, node := text(f"/dev/{capability_nodes(visible.gpu, device)[0]}"), key=(index,))
+    table.answer("DeviceNode", handle, node, key=(OWN_NODE,))
     table.answer("DeviceGetHandleByUUID", 0, ulong(handle), key=device.uuid)
     table.refuse("AnyFunction", handle, NOT_SUPPORTED, key=())
     table.refuse("DeviceGetMigMode DeviceGetMinorNumber", handle, INVALID_ARGUMENT)
     table.answer("DeviceIsMigDeviceHandle", handle, uint(1))
-    table.answer("DeviceGetDeviceHandleFromMigDeviceHandle", handle, ulong(parent))
+    table.answer("DeviceGetDeviceHandleFromMigDeviceHandle Parent", handle, ulong(parent))
     table.answer("DeviceGetUUID", handle, text(device.uuid))
     table.answer("DeviceGetName", handle, text(f"{view.profile.product} MIG {profile.name}"))
     table.answer("DeviceGetIndex", handle, uint(index))

@@ -1,13 +1,16 @@
 """The arguments of the functions that have a model, in the letters of `table.py`. All others are NOT_SUPPORTED."""
 
 _BY_SIGNATURE = {
-    "o": "SystemGetCudaDriverVersion SystemGetCudaDriverVersion_v2 DeviceGetCount DeviceGetCount_v2 UnitGetCount",
+    "o": "SystemGetCudaDriverVersion SystemGetCudaDriverVersion_v2 UnitGetCount",
+    "c": "DeviceGetCount DeviceGetCount_v2",
+    "hc": "DeviceGetIndex",
+    "hxo": "DeviceGetMigDeviceHandleByIndex",
     "tn": "SystemGetDriverVersion SystemGetNVMLVersion",
-    "io": "DeviceGetHandleByIndex DeviceGetHandleByIndex_v2",
-    "ko": "DeviceGetHandleByUUID DeviceGetHandleByPciBusId DeviceGetHandleByPciBusId_v2",
+    "xo": "DeviceGetHandleByIndex DeviceGetHandleByIndex_v2",
+    "kd": "DeviceGetHandleByUUID DeviceGetHandleByPciBusId DeviceGetHandleByPciBusId_v2",
     "htn": "DeviceGetName DeviceGetUUID DeviceGetSerial DeviceGetVbiosVersion",
     "ho": """
-        DeviceGetIndex DeviceGetMinorNumber DeviceGetBrand DeviceGetArchitecture DeviceGetModuleId DeviceGetNumaNodeId
+        DeviceGetMinorNumber DeviceGetBrand DeviceGetArchitecture DeviceGetModuleId DeviceGetNumaNodeId
         DeviceGetPciInfo DeviceGetPciInfo_v2 DeviceGetPciInfo_v3 DeviceGetPersistenceMode DeviceGetVirtualizationMode
         DeviceGetComputeMode DeviceGetDisplayActive DeviceGetMultiGpuBoard DeviceGetPerformanceState DeviceGetPowerState
         DeviceGetMaxPcieLinkGeneration DeviceGetCurrPcieLinkGeneration DeviceGetMaxPcieLinkWidth
@@ -36,7 +39,7 @@ _BY_SIGNATURE = {
     "hio": """
         DeviceGetTemperature DeviceGetTemperatureThreshold DeviceGetClockInfo DeviceGetMaxClockInfo DeviceGetNvLinkState
         DeviceGetNvLinkVersion DeviceGetNvLinkRemotePciInfo_v2 DeviceGetNvLinkRemoteDeviceType
-        DeviceGetMigDeviceHandleByIndex DeviceGetGpuInstanceById DeviceGetGpuInstanceProfileInfo
+        DeviceGetGpuInstanceById DeviceGetGpuInstanceProfileInfo
         GpuInstanceGetComputeInstanceById DeviceGetTopologyCommonAncestor
     """,
     "hiv": "DeviceGetGpuInstanceProfileInfoV",

@@ -6,6 +6,9 @@ A signature has one letter for each argument of a function:
     i  an integer, part of the key    p  an output that may be null
     k  a string, the key              v  a structure whose first field, its version, is part of the key
 
+Three more let a staged library hide what a container has no device node for: x is an index among the devices that it
+has, c an output that counts or ranks them, and d an output that is the handle of one.
+
 An answer's data is each output in turn, after one byte that gives its length.
 """
 
@@ -15,7 +18,8 @@ from pathlib import Path
 
 OK, INVALID_ARGUMENT, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND, GPU_IS_LOST, VERSION_MISMATCH = 0, 2, 3, 4, 6, 15, 25
 _FUNCTIONS, _BUCKETS, _DATA_BYTES, _MAX_ANSWER = 1024, 1 << 14, 1 << 18, 512
-_INTERNAL = ("AnyFunction", "FieldValue", "EventTypes", "EventCount", "Event")
+_INTERNAL = ("AnyFunction", "FieldValue", "EventTypes", "EventCount", "Event", "DeviceNode", "Parent")
+OWN_NODE = 1 << 20  # as the key of DeviceNode: the handle's own, rather than that of its child at an index
 _ENTRY = struct.Struct("=QQHHHHI4x")
 _ANY_KEY = 2**64 - 1
 SIGNATURE_BYTES = _FUNCTIONS * 8

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dryrack import native
 from dryrack.concurrency import Tasks, exit_of
-from dryrack.driver.nvml.library import NAME as NVML
+from dryrack.driver.nvml.layout import NAME as NVML
 from dryrack.driver.nvml.library import Library
 from dryrack.driver.process import Sink, Surroundings
 from dryrack.driver.tool_server import serving_tools

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 from dryrack import native
-from dryrack.driver.nvml.library import NAME as NVML
+from dryrack.driver.nvml.layout import NAME as NVML
 from dryrack.driver.tools import TOOLS, installed_tools
 from dryrack.driver.view import View
 from dryrack.node.confined_paths import open_inside, resolve_inside

@@ -1,21 +1,29 @@
-"""Applies `Fault` objects to the simulated nodes, and repairs a node when its fault goes."""
+"""Applies `Fault` objects to the simulated nodes, and repairs a node when its fault goes.
+
+Several of these may share a cluster, each with nodes of its own: every one adds its nodes to a fault's status.
+"""
 
 import time
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Protocol
 
-from dryrack.cluster.roster import Roster
+from dryrack.concurrency import Tasks
+from dryrack.config.plan import NodePlan
 from dryrack.errors import InputError, choose
 from dryrack.hardware.fault_kinds import KINDS
 from dryrack.hardware.faults import Fault, checked
-from dryrack.kube.client import ApiError
+from dryrack.kube.client import ApiError, Client
 from dryrack.kube.informer import Informer
 from dryrack.kube.objects import (
+    SIMULATED_LABEL,
     Key,
     Obj,
     condition_of,
     dig,
     key_of,
+    labels_of,
     name_of,
     parse_duration,
     parse_timestamp,
@@ -24,18 +32,34 @@ from dryrack.kube.objects import (
 )
 from dryrack.kube.resources import FAULTS, NODES
 from dryrack.kube.workqueue import WorkQueue
-from dryrack.stack.addon import StackContext
+from dryrack.node.node_object import RACK_LABEL
 
 _TARGETS = ("node", "rack", "selector")
 _LONGEST_SECONDS = 10 * 365 * 86400
+# A rack or a selector is resolved once, and this is how long the other controllers have to do their part.
+_JOINING_SECONDS = 30
+
+
+class Roster(Protocol):
+    plans: dict[str, NodePlan]
+    faults_of: Callable[[str], Sequence[Fault]]
+
+    async def refresh(self, name: str) -> None: ...
+
+
+class _NotOurs(InputError):
+    pass
 
 
 class FaultController:
-    def __init__(self, context: StackContext, roster: Roster, objects: Informer) -> None:
-        self._client, self._roster, self._objects = context.client, roster, objects
+    def __init__(
+        self, client: Client, tasks: Tasks, roster: Roster, objects: Informer, refused: Collection[str] = ()
+    ) -> None:
+        """`refused` are the kinds that these nodes cannot have."""
+        self._client, self._roster, self._objects, self._refused = client, roster, objects, refused
         self._on_node: dict[str, dict[str, Obj]] = {}
-        self._nodes = WorkQueue(roster.refresh, context.tasks, workers=64)
-        self._faults = WorkQueue(self._reconcile, context.tasks)
+        self._nodes = WorkQueue(roster.refresh, tasks, workers=64)
+        self._faults = WorkQueue(self._reconcile, tasks)
         roster.faults_of = self._faults_of
         objects.subscribe(self._changed)
 
@@ -100,31 +124,29 @@ class FaultController:
     async def _reconcile(self, key: Key) -> None:
         if not (fault := self._objects.get(key)) or not self._roster.plans:
             return
-        if not _nodes_of(fault):
-            status = await self._status(fault)
-            if (status["observedGeneration"], condition_of({"status": status}, "Applied")["message"]) != (
-                dig(fault, "status", "observedGeneration"),
-                condition_of(fault, "Applied").get("message"),
-            ):
-                written = await self._client.patch_unchanged(FAULTS, fault, {"status": status}, subresource="status")
-                await self._objects.catch_up(written)
-        elif expiry := fault["status"].get("expiresAt"):
+        claimed = _nodes_of(fault)
+        may_join = time.time() - _applied_at(fault) < _JOINING_SECONDS and not self._roster.plans.keys() & claimed
+        if (not claimed or may_join) and (status := await self._status(fault)):
+            written = await self._client.patch_unchanged(FAULTS, fault, {"status": status}, subresource="status")
+            await self._objects.catch_up(written)
+        elif claimed and (expiry := fault["status"].get("expiresAt")):
             if (remaining := parse_timestamp(expiry) - time.time()) > 0:
                 self._faults.add_after(key, remaining)
             else:
                 await self._client.delete(FAULTS, fault)
 
-    async def _status(self, fault: Obj) -> Obj:
-        status: Obj = {
-            "observedGeneration": fault["metadata"]["generation"],
-            "nodes": None,
-            "appliedAt": None,
-            "expiresAt": None,
-        }
+    async def _status(self, fault: Obj) -> Obj | None:
+        """None if there is nothing for us to add."""
+        generation, claimed = fault["metadata"]["generation"], _nodes_of(fault)
+        said = condition_of(fault, "Applied") if dig(fault, "status", "observedGeneration") == generation else {}
+        status: Obj = {"observedGeneration": generation, "nodes": None, "appliedAt": None, "expiresAt": None}
         condition = {"type": "Applied", "lastTransitionTime": timestamp()}
         try:
-            nodes, now, seconds = await self._targets(fault["spec"]), time.time(), _lifetime(fault["spec"])
+            nodes, now, seconds = [*claimed, *await self._targets(fault["spec"])], time.time(), _lifetime(fault["spec"])
         except InputError as error:
+            is_for_others = isinstance(error, _NotOurs) and (said or await self._matches_other_nodes(fault["spec"]))
+            if claimed or is_for_others or said.get("message") == str(error):
+                return None
             return status | {
                 "conditions": [condition | {"status": "False", "reason": "Invalid", "message": str(error)}]
             }
@@ -134,21 +156,33 @@ class FaultController:
             "message": f"on {len(nodes)} simulated node{'s' * (len(nodes) > 1)}",
         }
         times = {"appliedAt": _precisely(now), "expiresAt": seconds and _precisely(now + seconds)}
-        return status | times | {"nodes": nodes, "conditions": [condition]}
+        return {"observedGeneration": generation, "nodes": nodes, "conditions": [condition]} | (
+            {} if claimed else times
+        )
+
+    async def _matches_other_nodes(self, spec: Obj) -> bool:
+        selector = ",".join(filter(None, (f"{SIMULATED_LABEL}=true", spec.get("selector"))))
+        return any(
+            spec.get("node", "").lower() in ("", name_of(node))
+            and spec.get("rack", "") in ("", labels_of(node).get(RACK_LABEL))
+            for node in await self._client.list(NODES, labelSelector=selector)
+        )
 
     async def _targets(self, spec: Obj) -> list[str]:
         plans = self._roster.plans
         if sum(bool(spec.get(field)) for field in _TARGETS) != 1:
             raise InputError("a fault needs exactly one of node, rack and selector")
         if spec.get("node"):
-            nodes = [choose("node", spec["node"], plans)]
+            nodes = [_among_ours("node", spec["node"], plans)]
         elif spec.get("rack"):
-            rack = choose(
-                "rack", spec["rack"], dict.fromkeys(plan.build.rack for plan in plans.values() if plan.build.rack)
+            rack = _among_ours(
+                "rack", spec["rack"], {plan.build.rack: None for plan in plans.values() if plan.build.rack}
             )
             nodes = [name for name, plan in plans.items() if plan.build.rack == rack]
         else:
             nodes = await self._selected(spec["selector"])
+        if spec["kind"].lower() in self._refused:
+            raise InputError(f"{nodes[0]} has a real kubelet, and so cannot have the fault {spec['kind']}")
         _lifetime(spec)
         for name in nodes:
             checked(_as_fault(spec), plans[name].build)
@@ -163,7 +197,7 @@ class FaultController:
             raise InputError(f"selector: {error}") from None
         if nodes := [name for name in self._roster.plans if name in matching]:
             return nodes
-        raise InputError(f"no simulated node matches {selector!r}")
+        raise _NotOurs(f"no simulated node matches {selector!r}")
 
 
 def summary(fault: Obj) -> Obj:
@@ -174,6 +208,13 @@ def summary(fault: Obj) -> Obj:
         "applied": condition.get("status") == "True",
     }
     return {"name": name_of(fault), **fault["spec"], **state, "message": condition.get("message", "")}
+
+
+def _among_ours(what: str, given: str, choices: Collection[str]) -> str:
+    try:
+        return choose(what, given, choices)
+    except InputError as error:
+        raise _NotOurs(str(error)) from None
 
 
 def _nodes_of(fault: Obj | None) -> list[str]:

@@ -1,0 +1,1 @@
+../../../src/dryrack/stack/fault_crd.yaml

@@ -1,0 +1,4 @@
+# For NVIDIA's nvidia-device-plugin chart. The container runtime must have CDI enabled.
+nvidiaDriverRoot: /var/lib/dryrack/driver
+deviceListStrategy: cdi-cri
+deviceDiscoveryStrategy: nvml

@@ -1,0 +1,1 @@
+"""The simulated driver on nodes that have a real kubelet."""

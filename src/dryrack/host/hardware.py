@@ -1,0 +1,31 @@
+"""The hardware that a real node is to seem to have."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from dryrack.config.cluster_file import Mig, Pool
+from dryrack.config.plan import NodePlan, plan_node
+from dryrack.config.shape import with_checked_mig
+from dryrack.config.topology import Topology
+from dryrack.errors import choose
+from dryrack.hardware.profile import BUILTIN_PROFILES, MAX_GPUS_PER_NODE, Profile, Record
+
+
+class Gpus(Record, frozen=True, kw_only=True):
+    profile: str | Profile = "h100"
+    count: Annotated[int, Meta(ge=1, le=MAX_GPUS_PER_NODE)] | None = None
+    mig: Mig | None = None
+
+
+class Values(Record, frozen=True, kw_only=True):
+    """The part of the chart's values that can change under a running agent."""
+
+    gpu: Gpus = Gpus()
+    topology: Topology = Topology()
+
+    def plan(self, node: str) -> NodePlan:
+        profile = self.gpu.profile
+        profile = choose("profile", profile, BUILTIN_PROFILES) if isinstance(profile, str) else profile
+        pool = Pool(profile=profile, gpus_per_node=self.gpu.count, rdma="false", mig=self.gpu.mig)
+        return plan_node(with_checked_mig(pool), 0, self.topology.seats(), node)

@@ -1,0 +1,22 @@
+"""Connects as a pod's service account."""
+
+import os
+import ssl
+from pathlib import Path
+
+from dryrack.errors import NoClusterError
+from dryrack.kube.client import Connection
+
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+def in_cluster_connection() -> Connection:
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
+    if not host or not (_ACCOUNT / "token").exists():
+        raise NoClusterError("this runs in a pod that has a service account; install the chart in deploy/chart")
+
+    async def authorization(refused: bool) -> str:
+        return f"Bearer {(_ACCOUNT / 'token').read_text().strip()}"  # the kubelet renews it
+
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return Connection(server, ssl.create_default_context(cafile=_ACCOUNT / "ca.crt"), authorization)
