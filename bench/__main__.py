@@ -5,7 +5,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-GROUPS = ("startup", "pods", "domains", "jobs", "calibration", "faults", "smoke", "certify", "chaos", "network")
+GROUPS = (
+    "startup",
+    "pods",
+    "domains",
+    "jobs",
+    "calibration",
+    "faults",
+    "smoke",
+    "certify",
+    "chaos",
+    "network",
+    "nodes",
+)
 
 
 def main() -> int:

@@ -8,6 +8,8 @@
 
 #include <linux/fcntl.h>
 
+#define SIGUSR1 10
+
 enum { HEADER_OFFSET = 1 << 16, SELF = 200, MAX_PARTS = 64, CANNOT_RUN = 126 };
 
 static struct {
@@ -36,6 +38,9 @@ static int begins(const char *text, const char *start) {
 static int run(int argc, char **argv, char **envp) {
     move(checked(SYS(openat, AT_FDCWD, "/proc/self/exe", O_RDONLY)), SELF);
     checked(SYS(pread64, SELF, &header, sizeof header, HEADER_OFFSET));
+    /* NVIDIA's daemon prods IMEX as soon as it has started it, long before Python could have a handler. */
+    static const long ignore[4] = {1};
+    if (header.variables) SYS(rt_sigaction, SIGUSR1, ignore, 0, 8);
     for (unsigned at = 0; at < header.parts; at++) {
         move(checked(SYS(memfd_create, "dryrack", 0)), SELF + 1 + at);
         for (int64_t left = header.part[at].size, sent; left; left -= sent)

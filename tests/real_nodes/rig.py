@@ -11,12 +11,13 @@ from harness import eventually
 from peers import prefix_of
 from plain_cluster import PlainCluster
 from pyroute2 import IPRoute
-from real_nodes.images import PAUSE, write_images
+from real_nodes.images import AGENT, PAUSE, write_images
 
 from dryrack.kube.objects import is_ready
 
 REPOSITORY = Path(__file__).parents[2]
 CHART = REPOSITORY / "deploy/chart"
+OUR_IMAGE = ("--set", "image.repository={},image.tag={}".format(*AGENT.split(":")))
 _GATEWAY, _API_ADDRESS = "172.30.0.1", "10.96.0.1"  # the API server has its Service's address, so no proxy is needed
 _PROGRAMS = prefix_of("nodes")
 _ENV = {"PATH": f"{os.environ['PATH']}:{_PROGRAMS}/bin:{_PROGRAMS}/debian/usr/bin:/usr/sbin:/sbin"}

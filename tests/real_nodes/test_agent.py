@@ -6,8 +6,8 @@ import re
 import pytest
 import yaml
 from harness import GPU, cli, container, eventually, obj, pod, state_of
-from real_nodes.images import AGENT, BUSYBOX
-from real_nodes.rig import CHART, REPOSITORY, real_nodes
+from real_nodes.images import BUSYBOX
+from real_nodes.rig import CHART, OUR_IMAGE, REPOSITORY, real_nodes
 
 from dryrack.kube.objects import is_ready
 from dryrack.kube.pods import restarts_of
@@ -15,14 +15,13 @@ from dryrack.kube.resources import FAULTS
 
 NODE, SPARE, ROOT = "node-a", "node-b", "/var/lib/dryrack/driver"
 AGENTS = "app.kubernetes.io/name=dryrack"
-IMAGE = ("--set", "image.repository={},image.tag={}".format(*AGENT.split(":")))
 
 
 @pytest.fixture(scope="module")
 def rig():
     with real_nodes(NODE, SPARE) as rig:
         rig.space.label(NODE, {"gpus": "true"})
-        rig.helm("install", "dryrack", CHART, *IMAGE, "--set", "nodeSelector.gpus=true", "--wait")
+        rig.helm("install", "dryrack", CHART, *OUR_IMAGE, "--set", "nodeSelector.gpus=true", "--wait")
         eventually(lambda: rig.space.counts(NODE) == (8, 8))
         yield rig
 
