@@ -15,6 +15,11 @@ from dryrack.node.addresses import SERVICE_NETWORK
 _CLIENT_RATE = {"qps": 2000, "burst": 4000}
 
 
+def grace_seconds(node_count: int) -> int:
+    """How long a node may be silent. Kubernetes' default would have a large cluster do little but renew leases."""
+    return 50 if node_count <= 500 else 100
+
+
 class ControlPlane:
     def __init__(
         self, folder: ClusterFolder, binaries: Binaries, children: Children, gates: Mapping[str, bool], api_port: int
@@ -94,7 +99,7 @@ class ControlPlane:
         gates = ",".join(filter(None, ("WatchList=false", self._gates.get("feature-gates"))))
         self._start("kube-apiserver", flags | {"feature-gates": gates}, folder.path)
 
-    def start_controller_manager(self) -> None:
+    def start_controller_manager(self, node_count: int = 0) -> None:
         flags = {
             "kubeconfig": "kubeconfig",
             "leader-elect": "false",
@@ -104,6 +109,8 @@ class ControlPlane:
             "cluster-signing-cert-file": "pki/ca.crt",
             "cluster-signing-key-file": "pki/ca.key",
             "flex-volume-plugin-dir": "volume-plugins",  # the default is a system folder, which it would create
+            "node-monitor-grace-period": f"{grace_seconds(node_count)}s",
+            "controllers": "*,-ttl-controller",  # it rewrites every node, for a cache that only real kubelets have
             "kube-api-qps": _CLIENT_RATE["qps"],
             "kube-api-burst": _CLIENT_RATE["burst"],
         }

@@ -22,6 +22,7 @@ class Roster:
         self.plans: dict[str, NodePlan] = {}
         self.faults_of: Callable[[str], Sequence[Fault]] = lambda name: ()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._registering = asyncio.Semaphore(32)  # so that the first nodes are whole while the rest still wait
 
     async def converge(self, spec: ClusterSpec) -> None:
         plans, objects = plan_nodes(spec), self._kubelet.node_objects
@@ -38,7 +39,7 @@ class Roster:
         for name, node in list(self._kubelet.nodes.items()):
             if not (known := objects.get(node.key)) or uid_of(known) != uid_of(node.obj):  # deleted with kubectl
                 await self._kubelet.stop(name)
-        self.plans = plans
+        self.plans, self._kubelet.runtime.heartbeats.node_count = plans, len(plans)
         self._kubelet.down &= plans.keys()
         self._stack.note_down_nodes()
         await asyncio.gather(*map(self.refresh, plans))
@@ -53,6 +54,7 @@ class Roster:
             node = running or SimulatedNode(kubelet.runtime, plan, kubelet.node_objects.get(Key("", name)))
             repaired, node.faults = set(node.faults) - set(faults), faults
             await node.declare(plan, declared_labels(plan), msgspec.json.decode(msgspec.json.encode(plan.pool.taints)))
+            is_attended = not node.is_registered and await self._register(node, is_on=not is_down)
             if is_down != (name in kubelet.down):
                 kubelet.down ^= {name}
                 self._stack.note_down_nodes()
@@ -60,10 +62,23 @@ class Roster:
                 await kubelet.stop(name)
             elif not running:
                 kubelet.start(node)
-                self._stack.attend(node)
+                if not is_attended:
+                    await self._stack.attend(node)
             elif repaired:
                 await self._stack.restart_crashed(node)
             await asyncio.sleep(0)  # its components wake, and so count as unsettled until they have caught up
+
+    async def _register(self, node: SimulatedNode, *, is_on: bool) -> bool:
+        """Components that need no pod start first, which saves two writes a node. Returns whether they did."""
+        try:
+            async with self._registering:
+                if is_on:
+                    await self._stack.attend(node)
+                await node.register()
+        except BaseException:
+            await node.power_off()
+            raise
+        return is_on
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._kubelet.stop, list(self._kubelet.nodes)))

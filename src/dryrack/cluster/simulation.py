@@ -14,12 +14,12 @@ from aiohttp import web
 
 from dryrack.cluster.certification_controller import CertificationController
 from dryrack.cluster.children import Children, log_tail
-from dryrack.cluster.control_plane import ControlPlane
+from dryrack.cluster.control_plane import ControlPlane, grace_seconds
 from dryrack.cluster.credentials import client_tls, encoded, endpoint_tls
 from dryrack.cluster.folders import ClusterFolder, cache_folder
 from dryrack.cluster.ports import Listeners, port_of
 from dryrack.cluster.roster import Roster
-from dryrack.concurrency import Tasks
+from dryrack.concurrency import Tasks, cancel
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.errors import StartError
 from dryrack.kube.client import ApiError, Client, Connection
@@ -28,6 +28,7 @@ from dryrack.kube.informer import Informers
 from dryrack.kube.objects import Key, dig, key_of
 from dryrack.kube.resources import CERTIFICATIONS, CONFIG_MAPS, FAULTS, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
 from dryrack.node.endpoint.server import NodeEndpoint
+from dryrack.node.heartbeats import Heartbeats
 from dryrack.node.images import Images
 from dryrack.node.kubelet import Kubelet
 from dryrack.node.logins import Logins
@@ -58,6 +59,7 @@ class Simulation:
         self.folder, self.spec, self.control_plane, self.children = folder, spec, control_plane, children
         self.metrics_url = f"http://127.0.0.1:{port_of(listeners.metrics)}/metrics"
         self._listeners, self._tasks, self._cleanup = listeners, Tasks(), AsyncExitStack()
+        self._first_size = sum(pool.nodes for pool in spec.pools)
         self._certifications: CertificationController | None = None
         self._endpoint = Endpoint(
             f"https://127.0.0.1:{port_of(listeners.endpoint)}",
@@ -71,6 +73,7 @@ class Simulation:
         async with AsyncExitStack() as cleanup:
             connection = Connection(self.control_plane.server, client_tls(self.folder))
             self.client = await cleanup.enter_async_context(Client(connection, is_ours=True))
+            self._lease_client = await cleanup.enter_async_context(Client(connection, is_ours=True))
             cleanup.push_async_callback(self._tasks.close)
             self._tasks.spawn(self.sandboxes.obstacle())
             manifests = Manifests(self.spec, self._endpoint)
@@ -90,7 +93,7 @@ class Simulation:
 
     async def _start_controller_manager(self) -> None:
         await self._wait_for_api_server("/readyz")  # started earlier, it would look only once a second
-        self.control_plane.start_controller_manager()
+        self.control_plane.start_controller_manager(self._first_size)
 
     async def _wait_for_api_server(self, path: str) -> None:
         deadline = asyncio.get_running_loop().time() + API_START_SECONDS
@@ -114,6 +117,7 @@ class Simulation:
         runtime = Runtime(
             client=client,
             recorder=Recorder(client),
+            heartbeats=Heartbeats(self._lease_client, grace_seconds(self._first_size)),
             sources=Sources(client, config_maps, secrets),
             services_in=services_in,
             logins=Logins(services_in, services.changed),
@@ -155,7 +159,7 @@ class Simulation:
             await config_maps.changed.until(
                 lambda: wanted["data"].items() <= dig(config_maps.get(key_of(wanted)), "data", default={}).items()  # noqa: B023
             )
-        await self.roster.converge(spec)
+        await self._converge_nodes(spec, report)
         self.faults.resync()
         await self.faults.settled()
         await asyncio.shield(self._controllers_started)
@@ -166,6 +170,20 @@ class Simulation:
         # Only now, or a run that resumes would find nodes that are still starting, and blame them.
         if "certification" not in spec.without and not self._certifications:
             self._certifications = CertificationController(self._context, await self._informers.of(CERTIFICATIONS))
+
+    async def _converge_nodes(self, spec: ClusterSpec, report: Callable[[str], None]) -> None:
+        converging, total = asyncio.ensure_future(self.roster.converge(spec)), sum(pool.nodes for pool in spec.pools)
+        try:
+            while not (await asyncio.wait([converging], timeout=1))[0]:
+                count = len(self.kubelet.nodes)
+                report(
+                    f"Removing nodes ({count - total} left)"
+                    if count > total
+                    else f"Registering nodes ({count} of {total})"
+                )
+        finally:
+            await cancel(converging)
+        converging.result()
 
     async def wait_until_settled(
         self, names: Collection[str], report: Callable[[str], None] = lambda text: None

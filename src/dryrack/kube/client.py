@@ -102,6 +102,9 @@ class Client:
         except Conflict:
             return await self.get(resource_of(obj["apiVersion"], obj["kind"]), key_of(obj))
 
+    async def replace(self, obj: Obj) -> Obj:
+        return await self._json("PUT", resource_of(obj["apiVersion"], obj["kind"]).path(*key_of(obj)), obj)
+
     async def post(self, path: str, body: Obj) -> Obj:
         return await self._json("POST", path, body=body)
 

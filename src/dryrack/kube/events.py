@@ -11,7 +11,7 @@ from dryrack.kube.objects import Key, Obj, key_of, timestamp, uid_of
 from dryrack.kube.resources import EVENTS, Resource
 
 log = logging.getLogger(__name__)
-MAX_ROUTINE_BACKLOG = 1000
+ROUTINE_BURST, ROUTINE_A_SECOND = 500, 10
 MAX_REMEMBERED = 4096
 MAX_MESSAGE = 1024
 
@@ -29,12 +29,13 @@ class _Event(NamedTuple):
 
 
 class Recorder:
-    """Repeats of an event raise its count. Under load the oldest routine events are dropped, but no warning is."""
+    """Repeats of an event raise its count. Under load routine events are dropped, but no warning is."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._warnings: deque[tuple[_Event, int]] = deque()
-        self._routine: deque[tuple[_Event, int]] = deque(maxlen=MAX_ROUTINE_BACKLOG)
+        self._routine: deque[tuple[_Event, int]] = deque(maxlen=ROUTINE_BURST)
+        self._allowance, self._counted_at = float(ROUTINE_BURST), time.monotonic()
         self._pending = asyncio.Event()
         self._written: OrderedDict[_Event, tuple[Key, int]] = OrderedDict()
 
@@ -50,6 +51,8 @@ class Recorder:
         field_path: str = "",
         host: str = "",
     ) -> None:
+        if not warning and not self._may_record_routine():
+            return
         kind = "Warning" if warning else "Normal"
         event = _Event(
             resource, key_of(obj), uid_of(obj), field_path, kind, reason, message[:MAX_MESSAGE], component, host
@@ -62,9 +65,19 @@ class Recorder:
             self._pending.clear()
             while queue := self._warnings or self._routine:
                 try:
-                    await self._write(*queue.popleft())
+                    await self._write(*(entry := queue.popleft()))
                 except ApiError as error:
                     log.debug("an event was refused: %s", error)
+                    if queue is self._warnings and not 400 <= error.status < 429:  # the server is away, or busy
+                        queue.append(entry)
+                        await asyncio.sleep(1)
+
+    def _may_record_routine(self) -> bool:
+        now = time.monotonic()
+        self._allowance = min(self._allowance + (now - self._counted_at) * ROUTINE_A_SECOND, ROUTINE_BURST)
+        self._counted_at, is_allowed = now, self._allowance >= 1
+        self._allowance -= is_allowed
+        return is_allowed
 
     async def _write(self, event: _Event, nanoseconds: int) -> None:
         when = timestamp(nanoseconds / 1e9)

@@ -1,9 +1,11 @@
 """A live copy of the objects of one kind, shared by everything that reads them."""
 
 import asyncio
+import heapq
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from typing import Self
 
 from dryrack.concurrency import Signal, Tasks
@@ -23,6 +25,7 @@ class Informer:
         self._objects: dict[Key, Obj] = {}
         self._handlers: list[Handler] = []
         self._version = 0
+        self._behind: list[tuple[int, int, asyncio.Event]] = []  # a heap, so that an event wakes only whom it concerns
         self.changed = Signal()
 
     def __iter__(self) -> Iterator[Obj]:
@@ -63,7 +66,11 @@ class Informer:
 
     async def catch_up(self, written: Obj) -> Obj:
         """Wait, briefly, until the copy is at least as new as a write's answer."""
-        await self.changed.within(5, lambda: self._version >= int(written["metadata"]["resourceVersion"]))
+        if (version := int(written["metadata"]["resourceVersion"])) > self._version:
+            heapq.heappush(self._behind, (version, id(reached := asyncio.Event()), reached))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(5):
+                    await reached.wait()
         return written
 
     async def start(self, tasks: Tasks) -> Self:
@@ -73,7 +80,7 @@ class Informer:
 
     async def _relist(self) -> str:
         items, version = await self._client.snapshot(self.resource, self._namespace, **self._query)
-        self._version = int(version)
+        self._advance(version)
         listed = {key_of(item): item for item in items}
         for key in self._objects.keys() - listed.keys():
             self._store(key, None)
@@ -89,7 +96,7 @@ class Informer:
                 async for event in self._client.watch(self.resource, self._namespace, version, **self._query):
                     obj, pause = event["object"], 0.05
                     version = obj["metadata"]["resourceVersion"]
-                    self._version = int(version)
+                    self._advance(version)
                     if event["type"] != "BOOKMARK":
                         self._store(key_of(obj), None if event["type"] == "DELETED" else obj)
             except (ApiError, *CONNECTION_ERRORS) as error:
@@ -98,6 +105,11 @@ class Informer:
                     version = ""
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 2)
+
+    def _advance(self, version: str) -> None:
+        self._version = int(version)
+        while self._behind and self._behind[0][0] <= self._version:
+            heapq.heappop(self._behind)[2].set()
 
     def _store(self, key: Key, new: Obj | None) -> None:
         old = self._objects.get(key)

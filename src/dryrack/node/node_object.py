@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 
 from dryrack.hardware.machine import Build, stable_uuid
 from dryrack.kube.objects import (
@@ -13,18 +12,14 @@ from dryrack.kube.objects import (
     dig,
     label_changes,
     labels_of,
-    name_of,
-    owner_reference,
     timestamp,
 )
-from dryrack.kube.resources import NODES
 from dryrack.node.downward import HOST_IP
 
 DECLARED = "dryrack.dev/declared"
 POOL_LABEL, PROFILE_LABEL, RACK_LABEL = "dryrack.dev/pool", "dryrack.dev/profile", "dryrack.dev/rack"
 KERNEL_VERSION = "6.8.0-dryrack"
 MAX_PODS = 250
-LEASE_SECONDS = 40
 _CONDITIONS = {
     "MemoryPressure": ("False", "KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
     "DiskPressure": ("False", "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
@@ -43,6 +38,9 @@ def kubelet_labels(build: Build, pool: str) -> dict[str, str]:
         "kubernetes.io/hostname": build.name,
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": build.profile.host.arch,
+        # Without these two, the node controller would patch every node to add them.
+        "beta.kubernetes.io/os": "linux",
+        "beta.kubernetes.io/arch": build.profile.host.arch,
         SIMULATED_LABEL: "true",
         POOL_LABEL: pool,
         PROFILE_LABEL: build.profile.name,
@@ -98,19 +96,5 @@ def boot_status(node: Obj, build: Build, endpoint_port: int, kubelet_version: st
             "machineID": machine_id.replace("-", ""),
             "systemUUID": machine_id,
             "bootID": boot_id,
-        },
-    }
-
-
-def lease(node: Obj) -> Obj:
-    owner = owner_reference(NODES, node, controller=False)
-    return {
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": {"name": name_of(node), "namespace": "kube-node-lease", "ownerReferences": [owner]},
-        "spec": {
-            "holderIdentity": name_of(node),
-            "leaseDurationSeconds": LEASE_SECONDS,
-            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         },
     }

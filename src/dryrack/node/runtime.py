@@ -9,6 +9,7 @@ from dryrack.kube.events import Recorder
 from dryrack.kube.objects import Obj
 from dryrack.node.addresses import Addresses
 from dryrack.node.components import STACK_IMAGE_PREFIX, Component
+from dryrack.node.heartbeats import Heartbeats
 from dryrack.node.images import Images
 from dryrack.node.logins import Logins
 from dryrack.node.network.pod_network import PodNetwork
@@ -20,6 +21,7 @@ from dryrack.node.sources import Sources
 class Runtime:
     client: Client
     recorder: Recorder
+    heartbeats: Heartbeats
     sources: Sources
     services_in: Callable[[Hashable], list[Obj]]
     logins: Logins

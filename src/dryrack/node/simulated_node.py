@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import random
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -31,7 +29,6 @@ from dryrack.node.runtime import Runtime
 log = logging.getLogger(__name__)
 HARDWARE = "dryrack.dev/hardware"
 MIG_LAYOUT = "dryrack.dev/mig-layout"
-RENEW_SECONDS = 10
 # After a boot, a pod that was bound earlier waits this long for its device plugin before it is judged.
 PLUGIN_WAIT_SECONDS = 10
 
@@ -76,6 +73,10 @@ class SimulatedNode:
     def host_folder(self) -> Path:
         """Where `hostPath` volumes land."""
         return self.runtime.folder / "nodes" / self.name
+
+    @property
+    def is_registered(self) -> bool:
+        return "uid" in self.obj["metadata"]
 
     @property
     def is_reported(self) -> bool:
@@ -127,26 +128,40 @@ class SimulatedNode:
         self.reassemble()
 
     async def set_labels(self, labels: Mapping[str, str | None]) -> None:
-        if changes := label_changes(self.labels, labels):
+        changes = label_changes(self.labels, labels)
+        if changes and self.is_registered:
             await self._patch({"metadata": {"labels": changes}})
+        elif changes:
+            merged = {**self.labels, **changes}
+            self.obj["metadata"]["labels"] = {key: value for key, value in merged.items() if value is not None}
 
     async def declare(self, plan: NodePlan, labels: Mapping[str, str], taints: Sequence[Obj]) -> None:
-        """Register the node, or bring it in line with a changed plan."""
-        self.plan = plan
-        self.reassemble()
-        if "uid" not in self.obj["metadata"]:
-            node = node_object.declaration_patch(self.obj, labels, taints)
+        """Draft a new node's object, or bring one that is registered in line with a changed plan."""
+        if self.is_registered or self.faults:
+            self.plan = plan
+            self.reassemble()
+        if not self.is_registered:
+            self.obj = draft = node_object.declaration_patch(self.obj, labels, taints)
             layout = {MIG_LAYOUT: msgspec.json.encode(self.layout).decode()} if plan.build.profile.mig else {}
-            node["metadata"]["annotations"] |= {HARDWARE: hardware_id(plan), **layout}
-            node["metadata"]["name"] = self.name
-            node["spec"]["providerID"] = f"dryrack://{self.name}"
-            node |= {"apiVersion": "v1", "kind": "Node", "status": self._status_patch()}
-            self.observe(await self.runtime.client.create(node))
+            draft["metadata"]["annotations"] |= {HARDWARE: hardware_id(plan), **layout}
+            draft["metadata"]["name"] = self.name
+            draft["spec"]["providerID"] = f"dryrack://{self.name}"
         while patch := node_object.declaration_patch(self.obj, labels, taints):
             try:
                 self.observe(await self.runtime.client.patch_unchanged(NODES, self.obj, patch))
             except Conflict:
                 self.observe(await self.runtime.client.get(NODES, self.key))
+
+    async def register(self) -> None:
+        """Labels and devices that components have given the draft go out in the same write."""
+        draft = self.obj | {"apiVersion": "v1", "kind": "Node", "status": self._status_patch()}
+        stored = await self.runtime.client.ensure(draft)  # it exists if the answer to a first attempt was lost
+        if dig(stored, "status", "nodeInfo", "bootID") != self._boot_id:
+            raise Conflict(409, f"a Node named {self.name} exists, and this dryrack did not create it")
+        self.observe(stored)
+
+    async def registration(self) -> None:
+        await self.changed.until(lambda: self.is_registered)
 
     async def power_off(self) -> None:
         self.is_on = False
@@ -158,7 +173,7 @@ class SimulatedNode:
         stale = dig(self.obj, "status", "capacity", default={})
         self._device_resources |= {name for name in stale if name.startswith("nvidia.com/") or name == rdma}
         self.tasks.spawn(self._report_status())
-        self.tasks.spawn(self._renew_lease())
+        self.tasks.spawn(self.runtime.heartbeats.keep_alive(self.obj))
 
     async def admit(self, worker: PodWorker) -> Rejection | None:
         """On success the pod occupies the node, and its devices are recorded."""
@@ -214,8 +229,8 @@ class SimulatedNode:
         return users
 
     async def _patch(self, patch: Obj, subresource: str = "") -> None:
-        if uid := self.obj["metadata"].get("uid"):
-            patch = patch | {"metadata": patch.get("metadata", {}) | {"uid": uid}}
+        await self.registration()
+        patch = patch | {"metadata": patch.get("metadata", {}) | {"uid": self.obj["metadata"]["uid"]}}
         client = self.runtime.client
         self.observe(await client.patch(NODES, self.key, patch, subresource=subresource, kind="strategic-merge"))
 
@@ -250,11 +265,3 @@ class SimulatedNode:
                 except ApiError as error:
                     log.warning("the status of node %s was refused: %s", self.name, error)
                     await asyncio.sleep(1)
-
-    async def _renew_lease(self) -> None:
-        # The status that was just posted counts as a heartbeat, so the first renewals can spread out.
-        await asyncio.sleep(random.uniform(1, RENEW_SECONDS))
-        while True:
-            with suppress(ApiError):
-                await self.runtime.client.apply(node_object.lease(self.obj))
-            await asyncio.sleep(RENEW_SECONDS)

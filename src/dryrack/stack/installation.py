@@ -143,10 +143,12 @@ class Stack:
             components |= {**(running.on_nodes if self._context.has_pods else {}), **running.others}
         components |= {name: presence.component for name, presence in self._controllers.items()}
 
-    def attend(self, node: SimulatedNode) -> None:
+    async def attend(self, node: SimulatedNode) -> None:
         """Without the stack's pods, its components run straight on each node, under the same selectors."""
         for name in self._on_nodes if not self._context.has_pods else ():
             node.tasks.spawn(self._run_while_selected(name, node))
+        for _ in ("they start", "they make their first pass"):
+            await asyncio.sleep(0)
 
     async def _run_while_selected(self, name: str, node: SimulatedNode) -> None:
         while await node.changed.until(lambda: self._selects(name, node)):

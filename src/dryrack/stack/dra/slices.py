@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dryrack.hardware.machine import stable_uuid
+from dryrack.kube.client import Conflict
 from dryrack.kube.informer import Informer
 from dryrack.kube.objects import Key, Obj, dig, owner_reference
 from dryrack.kube.resources import NODES, SLICES
@@ -25,16 +26,20 @@ class SlicePublisher:
             return
         node, self._generation = self._node, self._generation + (devices != self._published)
         pool = {"name": node.name, "generation": self._generation, "resourceSliceCount": 1}
-        await node.runtime.client.apply(
-            {
-                "apiVersion": SLICES.api_version,
-                "kind": SLICES.kind,
-                "metadata": {"name": self._key.name, "ownerReferences": [owner_reference(NODES, node.obj)]},
-                "spec": {"driver": self._driver, "nodeName": node.name, "pool": pool, "devices": devices},
-            }
-        )
+        await node.registration()
+        manifest = {
+            "apiVersion": SLICES.api_version,
+            "kind": SLICES.kind,
+            "metadata": {"name": self._key.name, "ownerReferences": [owner_reference(NODES, node.obj)]},
+            "spec": {"driver": self._driver, "nodeName": node.name, "pool": pool, "devices": devices},
+        }
+        client = node.runtime.client
+        try:
+            written = await (client.apply if self._slices.get(self._key) else client.create)(manifest)  # it is cheaper
+        except Conflict:
+            written = await client.apply(manifest)
         self._published = devices
-        await self._slices.changed.within(5, lambda: self._slices.get(self._key))
+        await self._slices.catch_up(written)
 
     @contextmanager
     def registered(self, driver: DraDriver) -> Iterator[None]:

@@ -1,0 +1,79 @@
+"""The floor for the benchmarks: dryrack's control plane, with the same flags, and the least that could drive it."""
+
+import asyncio
+import secrets
+import time
+from contextlib import asynccontextmanager, suppress
+
+from harness import GPU, obj
+
+from dryrack.cluster.binaries import find_binaries
+from dryrack.cluster.children import Children
+from dryrack.cluster.control_plane import ControlPlane, grace_seconds
+from dryrack.cluster.credentials import client_tls
+from dryrack.cluster.folders import ClusterFolder
+from dryrack.cluster.pki import ensure_pki
+from dryrack.cluster.ports import free_port
+from dryrack.cluster.progress import Progress
+from dryrack.kube.client import ApiError, Client, Connection
+from dryrack.kube.informer import Informer
+from dryrack.kube.objects import key_of
+from dryrack.kube.resources import PODS
+from dryrack.node.confined_paths import remove_tree
+from dryrack.node.heartbeats import Heartbeats
+
+_READY = [{"type": "Ready", "status": "True"}]
+
+
+async def persist(attempt):
+    while True:
+        with suppress(ApiError, KeyError):
+            return await attempt()
+        await asyncio.sleep(0.04)
+
+
+@asynccontextmanager
+async def bare_control_plane(node_count=1):
+    """Yields a client, and the time at which the first program was started."""
+    folder = ClusterFolder(f"bare-{secrets.token_hex(3)}")
+    folder.logs.mkdir(parents=True)
+    ensure_pki(folder.pki)
+    children = Children(folder.logs)
+    plane = ControlPlane(folder, find_binaries(Progress()), children, {}, free_port())
+    try:
+        began = time.perf_counter()
+        plane.start_etcd()
+        plane.start_api_server(endpoint_port=1)
+        async with Client(Connection(plane.server, client_tls(folder)), patience=0, is_ours=True) as client:
+            await persist(lambda: client.request("GET", "/readyz"))
+            plane.start_controller_manager(node_count)
+            plane.start_scheduler({})
+            yield client, began
+    finally:
+        await children.close()
+        remove_tree(folder.path)
+
+
+async def register_nodes(client, tasks, count, gpus):
+    """One write for each, and the leases without which Kubernetes would give them up."""
+    status = {"capacity": {"cpu": "100", "memory": "1Ti", "pods": "250", GPU: str(gpus)}, "conditions": _READY}
+    heartbeats = Heartbeats(client, grace_seconds(count))
+    heartbeats.node_count = count
+
+    async def register(name):
+        tasks.spawn(heartbeats.keep_alive(await client.create(obj("v1", "Node", name, status=status))))
+
+    await asyncio.gather(*(register(f"node-{index}") for index in range(count)))
+
+
+async def run_bound_pods(client, tasks):
+    """One PATCH for each."""
+
+    def changed(old, new):
+        if new and new["spec"].get("nodeName") and not (old and old["spec"].get("nodeName")):
+            patch = {"status": {"phase": "Running", "conditions": _READY}}
+            tasks.spawn(
+                persist(lambda: client.patch(PODS, key_of(new), patch, subresource="status", kind="strategic-merge"))
+            )
+
+    (await Informer(client, PODS).start(tasks)).subscribe(changed)
