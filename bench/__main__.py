@@ -17,6 +17,10 @@ GROUPS = (
     "chaos",
     "network",
     "nodes",
+    "scale",
+    "scale_stack",
+    "scale_domains",
+    "scale_limits",
 )
 
 

@@ -16,6 +16,8 @@ from dryrack.errors import StartError
 log = logging.getLogger(__name__)
 MAX_LOG_BYTES = 20 << 20
 _PR_SET_PDEATHSIG = 1
+# Collecting less often saves the control plane a tenth of its time. Near the limit it collects as often as it must.
+_GO_SETTINGS = {"GOGC": "400", "GOMEMLIMIT": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)}
 _libc = ctypes.CDLL(None)
 
 
@@ -61,7 +63,7 @@ class Children:
                 self._processes[name] = subprocess.Popen(
                     command,
                     cwd=cwd,
-                    env={"GOGC": "200"},  # and no proxy settings, which would divert loopback traffic
+                    env=_GO_SETTINGS,  # and no proxy settings, which would divert loopback traffic
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

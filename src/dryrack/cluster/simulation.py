@@ -17,6 +17,7 @@ from dryrack.cluster.children import Children, log_tail
 from dryrack.cluster.control_plane import ControlPlane, grace_seconds
 from dryrack.cluster.credentials import client_tls, encoded, endpoint_tls
 from dryrack.cluster.folders import ClusterFolder, cache_folder
+from dryrack.cluster.memory import return_memory
 from dryrack.cluster.ports import Listeners, port_of
 from dryrack.cluster.roster import Roster
 from dryrack.concurrency import Tasks, cancel
@@ -130,6 +131,7 @@ class Simulation:
         )
         cleanup.push_async_callback(runtime.network.close)
         self._tasks.spawn(runtime.recorder.run())
+        self._tasks.spawn(return_memory(nodes, pods))
         self.kubelet = Kubelet(runtime, nodes, pods)
         self._context = StackContext(
             spec=self.spec,

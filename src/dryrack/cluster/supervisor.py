@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from dryrack.cluster.children import Children
 from dryrack.cluster.control_plane import ControlPlane
 from dryrack.cluster.folders import ClusterFolder
+from dryrack.cluster.memory import relax_collector
 from dryrack.cluster.ports import Listeners, free_port, listen_on, port_of
 from dryrack.cluster.state import load_state, save_state
 from dryrack.concurrency import cancel, readable
@@ -83,6 +84,7 @@ def main() -> None:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536),) * 2)
     protect_host_devices()
+    relax_collector()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     uvloop.run(supervise(ClusterFolder(launch["name"], Path(launch["home"])), launch))
 

@@ -59,6 +59,7 @@ class Client:
             connector=aiohttp.TCPConnector(ssl=connection.tls, limit=0),
             headers={"User-Agent": "dryrack", "Accept-Encoding": "identity"},
             read_bufsize=1 << 20,
+            cookie_jar=aiohttp.DummyCookieJar(),
         )
         self._slots = asyncio.Semaphore(32)
 

@@ -31,6 +31,10 @@ class Informer:
     def __iter__(self) -> Iterator[Obj]:
         return iter(list(self._objects.values()))
 
+    @property
+    def count(self) -> int:
+        return len(self._objects)
+
     def get(self, key: Key) -> Obj | None:
         return self._objects.get(key)
 

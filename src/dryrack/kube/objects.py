@@ -34,7 +34,8 @@ def key_of(obj: Obj) -> Key:
 
 
 def name_of(obj: Obj) -> str:
-    return key_of(obj).name
+    name: str = obj["metadata"]["name"]
+    return name
 
 
 def uid_of(obj: Obj) -> str:

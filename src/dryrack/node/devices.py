@@ -37,6 +37,7 @@ class Allocation(Struct, frozen=True):
 class _Offer:
     plugin: DevicePlugin | None
     health: Mapping[str, bool]
+    healthy: int
     expiry: asyncio.TimerHandle | None = None
 
 
@@ -50,7 +51,7 @@ class DeviceManager:
         old = self._offers.get(resource)
         if old and old.expiry:
             old.expiry.cancel()
-        self._offers[resource] = _Offer(plugin, health)
+        self._offers[resource] = _Offer(plugin, health, sum(health.values()))
         if not old or old.health != health:
             self._on_change()
 
@@ -58,7 +59,7 @@ class DeviceManager:
         """The devices stay in the node's capacity for a while, as unhealthy ones."""
         for resource, offer in self._offers.items():
             if offer.plugin is plugin:
-                offer.plugin, offer.health = None, dict.fromkeys(offer.health, False)
+                offer.plugin, offer.health, offer.healthy = None, dict.fromkeys(offer.health, False), 0
                 offer.expiry = asyncio.get_running_loop().call_later(OUTAGE_GRACE_SECONDS, self._forget, resource)
                 self._on_change()
 
@@ -71,7 +72,7 @@ class DeviceManager:
 
     def counts(self) -> dict[str, tuple[int, int]]:
         """Capacity and allocatable, by resource."""
-        return {name: (len(offer.health), sum(offer.health.values())) for name, offer in self._offers.items()}
+        return {name: (len(offer.health), offer.healthy) for name, offer in self._offers.items()}
 
     def held(self, resource: str) -> set[str]:
         return {device for allocation in self.allocations.values() for device in allocation.ids.get(resource, ())}
@@ -99,7 +100,7 @@ class DeviceManager:
         offer = self._offers.get(resource)
         if offer is None:
             raise AllocationError(f"cannot allocate unregistered device {resource}")
-        if offer.plugin is None or not any(offer.health.values()):
+        if offer.plugin is None or not offer.healthy:
             raise AllocationError(f"no healthy devices present; cannot allocate unhealthy devices {resource}")
         busy = self.held(resource).union(taken)
         free = [device for device, healthy in offer.health.items() if healthy and device not in busy]

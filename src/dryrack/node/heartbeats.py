@@ -8,7 +8,7 @@ from dryrack.kube.client import ApiError, Client, Conflict
 from dryrack.kube.objects import Key, Obj, name_of, owner_reference
 from dryrack.kube.resources import LEASES, NODES
 
-SHORTEST_PERIOD, RENEWALS_A_SECOND, LEASE_SECONDS = 10, 30, 40
+SHORTEST_PERIOD, RENEWALS_A_SECOND, LEASE_SECONDS = 10, 15, 40
 _SHARE_OF_GRACE = 0.6  # the rest is for a busy API server
 
 
