@@ -93,6 +93,19 @@ class Cluster:
         self._shape = Shape()  # from now on the cluster remembers it
         return self
 
+    def attach(self, kubeconfig: StrPath | None = None, *, pool: str | None = None, **options: Any) -> Self:
+        """In place of `up`: add the nodes to a cluster of yours. The keywords are the flags of `dryrack attach`."""
+        from dryrack.cluster.attach.request import AttachRequest
+
+        paths: dict[str, Any] = {"kubeconfig": kubeconfig, "client_ca": options.pop("client_ca", None)}
+        request = AttachRequest(**{name: path and Path(path) for name, path in paths.items()} | options)
+        lifecycle.up(self._folder, Shape(**(vars(self._shape) | {"pool": pool})), self._progress, attach=request)
+        self._shape, self._ephemeral = Shape(), False  # only `detach` can take the nodes out again
+        return self
+
+    def detach(self, *, force: bool = False) -> None:
+        lifecycle.down(self._folder, self._progress, force=force)
+
     def down(self) -> None:
         lifecycle.down(self._folder, self._progress)
 

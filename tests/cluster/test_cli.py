@@ -10,7 +10,7 @@ from harness import DRYRACK, EXAMPLES, cli
 
 from dryrack import Cluster, InputError
 from dryrack.cluster.folders import ClusterFolder
-from dryrack.cluster.state import load_state
+from dryrack.cluster.state import load_state, save_state
 from dryrack.config.plan import plan_nodes
 from dryrack.config.shape import read_cluster_file
 
@@ -114,6 +114,10 @@ def test_stored_state_of_format_1_opens_whole(tmp_path):
     shutil.copy(FORMATS / "state-1.json", folder.state)
     spec = load_state(folder).spec
     assert spec == read_cluster_file(FORMATS / "cluster-v1alpha1.yaml") and len(plan_nodes(spec)) == 7
-    folder.state.write_text('{"version": 2}')
+    save_state(folder, load_state(folder))
+    assert json.loads(folder.state.read_text())["version"] == 1  # earlier releases still open it
+    shutil.copy(FORMATS / "state-2.json", folder.state)
+    assert load_state(folder).attachment.trusted_namespaces == ("research",)
+    folder.state.write_text('{"version": 3}')
     with pytest.raises(InputError, match="from a newer dryrack"):
         load_state(folder)

@@ -29,7 +29,7 @@ from dryrack import Cluster, NoClusterError
 from dryrack.cluster.binaries import find_binaries
 from dryrack.cluster.folders import ClusterFolder
 from dryrack.cluster.progress import Progress
-from dryrack.kube.objects import name_of, uid_of
+from dryrack.kube.objects import is_ready, name_of, uid_of
 from dryrack.kube.resources import CONFIG_MAPS, CRDS, DAEMON_SETS, NODES, SLICES
 
 SMALL = ("--profile", "t4", "--nodes", "1")
@@ -100,13 +100,30 @@ def test_kill_9_leaves_no_process_and_up_resumes(tmp_path, monkeypatch):
         assert_clean_log(cluster)
 
 
-def test_a_control_plane_process_that_dies_alone_comes_back():
-    with Cluster(profile="t4", nodes=1) as cluster, Space(cluster, "t") as space:
-        space.start(pod("kept", container("sleep", "infinity", gpus=1)))
-        for program in ("etcd", "kube-apiserver"):
+def test_killing_the_control_plane_under_load_loses_no_pod_and_shares_no_gpu():
+    with Cluster(profile="h100", nodes=12, without=["stack-pods"]) as cluster:
+        space, template = (
+            Space(cluster, "default"),
+            pod("load", container("sleep", "infinity", gpus=1), restartPolicy="Always"),
+        )
+        spec = {
+            "selector": {"matchLabels": {"app": "load"}},
+            "template": {"metadata": {"labels": {"app": "load"}}, "spec": template["spec"]},
+        }
+        space.create(obj("apps/v1", "ReplicaSet", "load", spec=spec | {"replicas": 48}))
+        seen = set()
+        for program, replicas in (("kube-apiserver", 80), ("etcd", 96)):
+            seen |= {
+                one["metadata"]["name"]
+                for one in eventually(lambda: [one for one in space.list() if one["metadata"]["name"] not in seen])
+            }
             os.kill(cluster.status()["processes"][program], signal.SIGKILL)
-        eventually(lambda: cluster.kubectl("get", "--raw", "/readyz", check=False).stdout == "ok")
-        assert space.output(pod("new", container("nvidia-smi", "-L", gpus=1))) != space.exec("kept", "nvidia-smi", "-L")
+            eventually(
+                lambda: cluster.kubectl("scale", "rs/load", f"--replicas={replicas}", check=False).returncode == 0, 90
+            )
+        eventually(lambda: [is_ready(one) for one in space.list()] == [True] * 96, 90)
+        assert seen <= {one["metadata"]["name"] for one in space.list()}
+        assert sum(node["gpusInUse"] for node in cluster.status()["nodes"]) == 96
 
 
 def test_two_ups_of_one_name_take_turns(name, gpu_cluster):

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from dryrack.checks.fleet import GPU, GPU_DRIVER, GpuNode, attribute
 from dryrack.errors import InputError
-from dryrack.kube.objects import Obj
+from dryrack.kube.objects import SIMULATED_LABEL, Obj
 from dryrack.kube.resources import CLAIM_TEMPLATES
 
 CUDA_IMAGE = "nvidia/cuda:12.4.1-base-ubuntu22.04"
 # The taints that say "this is a GPU node", and nothing about its health.
-_USUAL_TOLERATIONS = ("nvidia.com/gpu:NoSchedule", "kubernetes.io/arch:NoSchedule")
+_USUAL_TOLERATIONS = ("nvidia.com/gpu:NoSchedule", "kubernetes.io/arch:NoSchedule", f"{SIMULATED_LABEL}:NoSchedule")
 
 
 @dataclass(frozen=True, kw_only=True)

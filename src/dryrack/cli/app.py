@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from dryrack.cli import (
+    attach_commands,
     chaos_commands,
     check_commands,
     cluster_commands,
@@ -21,6 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.add_typer(cluster_commands.app)
+app.add_typer(attach_commands.app)
 app.add_typer(check_commands.app)
 app.add_typer(chaos_commands.app, name="chaos")
 app.add_typer(fault_commands.app, name="fault")

@@ -9,7 +9,7 @@ import typer
 
 from dryrack.cli import options
 from dryrack.cli.options import Format
-from dryrack.cli.status_view import print_status
+from dryrack.cli.status_view import print_status, size_of
 from dryrack.cli.terminal import TerminalProgress, print_json, print_table
 from dryrack.cluster.folders import ClusterFolder
 
@@ -47,9 +47,8 @@ def up(
         state = lifecycle.up(folder, shape, progress)
     if output is Format.json:
         return print_json(state)
-    count, gpus = len(state["nodes"]), sum(node["gpus"] for node in state["nodes"])
     took, flag = time.monotonic() - began, f" --name {name}" if name else ""
-    print(f"Cluster {folder.name!r} is ready in {took:.1f} s: {count} simulated node{'s' * (count != 1)}, {gpus} GPUs.")
+    print(f"Cluster {folder.name!r} is ready in {took:.1f} s: {size_of(state)}.")
     print(f'Try `dryrack{flag} kubectl get nodes`, or `eval "$(dryrack{flag} env)"` for your own tools.')
     return None
 

@@ -12,6 +12,8 @@ Node = dict[str, Any]
 def print_status(status: dict[str, Any]) -> None:
     nodes = status["nodes"]
     print(f"Cluster {status['name']!r} (SIMULATED), Kubernetes {status['kubernetes']} at {status['server']}")
+    if status.get("attachment"):
+        print(f"Attached: the nodes have the label dryrack.dev/attachment={status['attachment']}")
     print(f"Metrics: {status['metrics']}")
     print(f"Logs: {status['logs']}")
     for warning in status["warnings"]:
@@ -26,17 +28,30 @@ def print_status(status: dict[str, Any]) -> None:
         for node in nodes:
             groups.setdefault(node[by] or node["pool"], []).append(node)
         print_table((by.upper(), "READY", "PROFILE", "GPUS IN USE"), (_group_row(*group) for group in groups.items()))
+        if unready := [node["name"] for node in nodes if not node["ready"]]:
+            print(f"\nNotReady: {_some(unready, 10)}")
     if status["faults"]:
         print()
-        print_faults(status["faults"])
+        print_faults(status["faults"][:MAX_ROWS])
+        if status["faults"][MAX_ROWS:]:
+            print(f"`dryrack fault list` shows all {len(status['faults'])}.")
+
+
+def size_of(status: dict[str, Any]) -> str:
+    count, gpus = len(status["nodes"]), sum(node["gpus"] for node in status["nodes"])
+    return f"{count} simulated node{'s' * (count != 1)}, {gpus} GPUs"
 
 
 def print_faults(faults: list[dict[str, Any]]) -> None:
     print_table(("FAULT", "KIND", "NODES", "DETAILS", "EXPIRES"), map(_fault_row, faults))
 
 
+def _some(names: list[str], most: int) -> str:
+    return ",".join(names[:most]) + (f" +{len(names) - most}" if names[most:] else "")
+
+
 def _fault_row(fault: dict[str, Any]) -> tuple[object, ...]:
-    nodes = ",".join(fault["nodes"][:3]) + (f" +{len(fault['nodes']) - 3}" if fault["nodes"][3:] else "")
+    nodes = _some(fault["nodes"], 3)
     details = " ".join(f"{key}={fault[key]}" for key in ("gpu", "nic", "code", "factor") if key in fault)
     expiry = f"{fault['expiresAt'][:19]}Z" if fault["expiresAt"] else "-"
     return (

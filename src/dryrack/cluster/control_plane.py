@@ -29,7 +29,7 @@ class ControlPlane:
             {"feature-gates": ",".join(f"{name}={str(on).lower()}" for name, on in gates.items())} if gates else {}
         )
         self._etcd = folder.path / "etcd"
-        self.address, self.server = ("127.0.0.1", api_port), f"https://127.0.0.1:{api_port}"
+        self.server = f"https://127.0.0.1:{api_port}"
 
     def start_etcd(self) -> None:
         """It listens only on Unix sockets, in a folder that no one else can enter."""

@@ -102,7 +102,9 @@ class ControlServer:
         return self._simulation.faults.summaries()
 
     async def _clear_faults(self, request: Obj, caller: _Caller) -> list[Obj]:
-        cleared = await self._simulation.faults.clear(request["names"], request["node"])
+        cleared = await self._simulation.faults.clear(
+            request["names"], request["node"], only_ours=bool(self._simulation.ground.attachment_id)
+        )
         await self._simulation.wait_until_settled({node for fault in cleared for node in fault["nodes"]})
         return cleared
 

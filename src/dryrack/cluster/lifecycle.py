@@ -1,4 +1,4 @@
-"""`up` and `down`: starting, reshaping and removing a cluster from outside its supervisor."""
+"""`up`, `attach` and `down`: starting, reshaping and removing a cluster from outside its supervisor."""
 
 import fcntl
 import json
@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -21,58 +21,102 @@ from dryrack.cluster.control_client import SupervisorGone, ask
 from dryrack.cluster.folders import ClusterFolder
 from dryrack.cluster.locks import locked
 from dryrack.cluster.progress import Progress
-from dryrack.cluster.state import State, load_state, save_state
+from dryrack.cluster.state import State, load_state, save_state, write_private
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.config.shape import Shape, desired_spec
-from dryrack.errors import InputError, StartError
+from dryrack.errors import InputError, NoClusterError, StartError
 from dryrack.node.confined_paths import remove_tree
 from dryrack.sockets import listen_at
+
+if TYPE_CHECKING:
+    from dryrack.cluster.attach.request import AttachRequest
 
 _STOP_SECONDS = 10
 
 
-def up(folder: ClusterFolder, shape: Shape, progress: Progress, *, ephemeral: bool = False) -> dict[str, Any]:
+def up(
+    folder: ClusterFolder,
+    shape: Shape,
+    progress: Progress,
+    *,
+    ephemeral: bool = False,
+    attach: "AttachRequest | None" = None,
+) -> dict[str, Any]:
     """Returns the cluster's status. An `ephemeral` cluster removes itself when this process ends, however it ends."""
     with _one_command(folder, progress):
         before = load_state(folder)
+        if attach and before and not before.attachment:
+            raise InputError(f"{folder.name!r} is a cluster of dryrack's own; pick another --name for the attachment")
         spec = desired_spec(shape, before.spec if before else None)
         binaries = find_binaries(progress)
-        try:
-            spec = replace(spec, feature_gates=checked_feature_gates(spec.feature_gates, binaries))
-        except InputError as error:
-            raise InputError(
-                f"{shape.file if not isinstance(shape.file, dict) else 'cluster file'}: featureGates: {error}"
-            ) from None
-        if before and folder.is_running and _fixed_part(before.spec) == _fixed_part(spec):
-            save_state(folder, replace(before, spec=spec))
+        state, kubeconfig = replace(before or State(spec=spec), spec=_with_checked_gates(spec, shape, binaries)), None
+        if attach:
+            attachment, kubeconfig = attach.resolve(state.attachment, binaries["kubectl"])
+            state = replace(state, attachment=attachment)
+        if state.attachment and spec.feature_gates:
+            raise InputError("featureGates: the gates of a cluster that you attach to are not dryrack's to set")
+        is_same = before and _fixed_part(before) == _fixed_part(state)
+        if folder.is_running and is_same and kubeconfig in (None, folder.kubeconfig.read_bytes()):
+            save_state(folder, state)
             with suppress(SupervisorGone):
-                return _converge(folder, spec, progress)
+                return _converge(folder, state.spec, progress)
         if folder.is_running:
             progress.step("Restarting the cluster")
             _stop(folder)
         try:
             folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            save_state(folder, replace(before, spec=spec) if before else State(spec=spec))
-            progress.step("Starting the control plane")
+            if kubeconfig:
+                write_private(folder.kubeconfig, kubeconfig)
+            save_state(folder, state)
+            progress.step("Connecting" if state.attachment else "Starting the control plane")
             _launch(folder, binaries, ephemeral=ephemeral)
-            return _converge(folder, spec, progress)
+            return _converge(folder, state.spec, progress)
         except BaseException as error:
             explained = StartError(_last_words(folder)) if isinstance(error, SupervisorGone) else error
             _stop(folder)
             if before:
                 save_state(folder, before)
             else:
-                remove_tree(folder.path)
+                with suppress(NoClusterError):  # then the state stays, for a later `detach`
+                    _leave(folder, state, progress)
+                    remove_tree(folder.path)
             raise explained from None
 
 
-def down(folder: ClusterFolder, progress: Progress) -> bool:
-    """Whether there was a cluster to remove."""
+def down(folder: ClusterFolder, progress: Progress, *, force: bool = False) -> bool:
+    """Whether there was a cluster to remove. With `force`, an attachment is forgotten even if it cannot be undone."""
     with _one_command(folder, progress):
-        existed = folder.path.exists()
+        existed, state = folder.path.exists(), None
         _stop(folder)
+        with suppress(InputError):
+            state = load_state(folder)
+        try:
+            _leave(folder, state, progress)
+        except (NoClusterError, InputError) as error:
+            if not force:
+                raise NoClusterError(
+                    f"{error}\nIf that cluster is gone, `dryrack detach --force` forgets it."
+                ) from None
+            progress.warn(f"Nothing was removed from the cluster: {error}")
         remove_tree(folder.path)
         return existed
+
+
+def _leave(folder: ClusterFolder, state: State | None, progress: Progress) -> None:
+    if state and (attachment := state.attachment):
+        from dryrack.cluster.attach.departure import depart
+        from dryrack.cluster.target import run_against, target_of
+
+        pools = [pool.name for pool in state.spec.pools]
+        run_against(target_of(folder, folder.kubeconfig), lambda client: depart(client, attachment.id, pools, progress))
+
+
+def _with_checked_gates(spec: ClusterSpec, shape: Shape, binaries: Binaries) -> ClusterSpec:
+    try:
+        return replace(spec, feature_gates=checked_feature_gates(spec.feature_gates, binaries))
+    except InputError as error:
+        source = "cluster file" if isinstance(shape.file, dict) else shape.file
+        raise InputError(f"{source}: featureGates: {error}") from None
 
 
 @contextmanager
@@ -86,9 +130,9 @@ def _one_command(folder: ClusterFolder, progress: Progress) -> Iterator[None]:
         ) from None
 
 
-def _fixed_part(spec: ClusterSpec) -> object:
+def _fixed_part(state: State) -> object:
     """What only a restart can change."""
-    return set(spec.without), spec.feature_gates, spec.driver_gates
+    return set(state.spec.without), state.spec.feature_gates, state.spec.driver_gates, state.attachment
 
 
 def _converge(folder: ClusterFolder, spec: ClusterSpec, progress: Progress) -> dict[str, Any]:

@@ -52,12 +52,26 @@ def ensure_pki(folder: Path) -> None:
         "endpoint": _issue("dryrack-endpoint", internal, [loopback]),
         "endpoint-client": _issue("control-plane", internal),
     }
-    for name, (key, certificate) in identities.items():
-        pem = serialization.Encoding.PEM
-        write_private(staging / f"{name}.crt", certificate.public_bytes(pem))
-        secret = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
-        write_private(staging / f"{name}.key", secret)
+    for name, identity in identities.items():
+        _store(staging, name, identity)
     staging.rename(folder)
+
+
+def self_signed_server(folder: Path, address: str) -> tuple[Path, Path]:
+    """A certificate and its key, such as a kubelet makes for itself."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    hosts: list[x509.GeneralName] = [x509.IPAddress(ipaddress.ip_address(address))]
+    return _store(folder, "endpoint", _issue("dryrack-endpoint", _issue("dryrack-endpoint-ca"), hosts))
+
+
+def _store(folder: Path, name: str, identity: _Identity) -> tuple[Path, Path]:
+    pem, certificate, key = serialization.Encoding.PEM, folder / f"{name}.crt", folder / f"{name}.key"
+    write_private(certificate, identity.certificate.public_bytes(pem))
+    write_private(
+        key,
+        identity.key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()),
+    )
+    return certificate, key
 
 
 def _issue(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Listeners(NamedTuple):
-    endpoint: socket.socket
+    endpoint: socket.socket | None
     metrics: socket.socket
 
 

@@ -8,27 +8,34 @@ import msgspec
 
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.config.plan import NodePlan, plan_nodes
-from dryrack.errors import StartError
+from dryrack.errors import InputError
 from dryrack.hardware.faults import Fault
-from dryrack.kube.objects import Key, annotations_of, name_of, uid_of
+from dryrack.kube.objects import Key, Obj, annotations_of, labels_of, name_of, uid_of
 from dryrack.node.kubelet import Kubelet
+from dryrack.node.node_object import ATTACHMENT_LABEL
 from dryrack.node.simulated_node import HARDWARE, SimulatedNode, hardware_id
 from dryrack.stack.installation import Stack, declared_labels
 
 
 class Roster:
-    def __init__(self, kubelet: Kubelet, stack: Stack) -> None:
-        self._kubelet, self._stack = kubelet, stack
+    def __init__(self, kubelet: Kubelet, stack: Stack, attachment_id: str | None) -> None:
+        self._kubelet, self._stack, self._attachment_id = kubelet, stack, attachment_id
         self.plans: dict[str, NodePlan] = {}
         self.faults_of: Callable[[str], Sequence[Fault]] = lambda name: ()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._registering = asyncio.Semaphore(32)  # so that the first nodes are whole while the rest still wait
 
+    def check(self, spec: ClusterSpec) -> None:
+        for name in (f"{pool.name}-{index}" for pool in spec.pools for index in range(pool.nodes)):
+            if (taken := self._kubelet.node_objects.get(Key("", name))) and not self._owns(taken):
+                raise InputError(f"a Node named {name} exists, and this dryrack did not create it; rename the pool")
+
+    def _owns(self, node: Obj) -> bool:
+        return HARDWARE in annotations_of(node) and labels_of(node).get(ATTACHMENT_LABEL) == self._attachment_id
+
     async def converge(self, spec: ClusterSpec) -> None:
         plans, objects = plan_nodes(spec), self._kubelet.node_objects
-        ours = {name_of(obj): obj for obj in objects if HARDWARE in annotations_of(obj)}
-        if foreign := [name for name in plans if name not in ours and objects.get(Key("", name))]:
-            raise StartError(f"a Node named {foreign[0]} exists, and dryrack did not create it")
+        ours = {name_of(obj): obj for obj in objects if self._owns(obj)}
         outdated = [
             obj
             for name, obj in ours.items()
@@ -51,7 +58,8 @@ class Roster:
                 return
             kubelet, faults = self._kubelet, self.faults_of(name)
             running, is_down = kubelet.nodes.get(name), any(fault.kind == "node-down" for fault in faults)
-            node = running or SimulatedNode(kubelet.runtime, plan, kubelet.node_objects.get(Key("", name)))
+            known = kubelet.node_objects.get(Key("", name))
+            node = running or SimulatedNode(kubelet.runtime, plan, known if known and self._owns(known) else None)
             repaired, node.faults = set(node.faults) - set(faults), faults
             await node.declare(plan, declared_labels(plan), msgspec.json.decode(msgspec.json.encode(plan.pool.taints)))
             is_attended = not node.is_registered and await self._register(node, is_on=not is_down)

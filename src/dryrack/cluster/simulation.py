@@ -7,27 +7,27 @@ import ssl
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+from urllib.parse import urlsplit
 
 import msgspec
 from aiohttp import web
 
 from dryrack.cluster.certification_controller import CertificationController
 from dryrack.cluster.children import Children, log_tail
-from dryrack.cluster.control_plane import ControlPlane, grace_seconds
-from dryrack.cluster.credentials import client_tls, encoded, endpoint_tls
 from dryrack.cluster.folders import ClusterFolder, cache_folder
+from dryrack.cluster.ground import Ground
 from dryrack.cluster.memory import return_memory
 from dryrack.cluster.ports import Listeners, port_of
 from dryrack.cluster.roster import Roster
 from dryrack.concurrency import Tasks, cancel
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.errors import StartError
-from dryrack.kube.client import ApiError, Client, Connection
+from dryrack.kube.client import Client
 from dryrack.kube.events import Recorder
 from dryrack.kube.informer import Informers
-from dryrack.kube.objects import Key, dig, key_of
-from dryrack.kube.resources import CERTIFICATIONS, CONFIG_MAPS, FAULTS, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, SERVICES
+from dryrack.kube.objects import dig, key_of
+from dryrack.kube.resources import CERTIFICATIONS, CONFIG_MAPS, FAULTS, NODES, PODS, SERVICES
 from dryrack.node.endpoint.server import NodeEndpoint
 from dryrack.node.heartbeats import Heartbeats
 from dryrack.node.images import Images
@@ -37,11 +37,10 @@ from dryrack.node.network.pod_network import PodNetwork
 from dryrack.node.runtime import Runtime
 from dryrack.node.sandbox.bubblewrap import Sandboxes
 from dryrack.node.sources import Sources
-from dryrack.stack.addon import Endpoint, StackContext
+from dryrack.stack.addon import StackContext
 from dryrack.stack.fault_controller import FaultController
-from dryrack.stack.installation import Manifests, Stack, scheduler_settings
+from dryrack.stack.installation import Stack
 
-API_START_SECONDS = 120
 # `up` gives up when what it waits for has not changed for this long.
 STALL_SECONDS = 90
 _LOOK_EVERY = 0.02
@@ -52,39 +51,28 @@ class Simulation:
         self,
         folder: ClusterFolder,
         spec: ClusterSpec,
-        control_plane: ControlPlane,
+        ground: Ground,
         children: Children,
         bwrap: Path,
         listeners: Listeners,
     ) -> None:
-        self.folder, self.spec, self.control_plane, self.children = folder, spec, control_plane, children
+        self.folder, self.spec, self.ground, self.children = folder, spec, ground, children
         self.metrics_url = f"http://127.0.0.1:{port_of(listeners.metrics)}/metrics"
         self._listeners, self._tasks, self._cleanup = listeners, Tasks(), AsyncExitStack()
-        self._first_size = sum(pool.nodes for pool in spec.pools)
         self._certifications: CertificationController | None = None
-        self._endpoint = Endpoint(
-            f"https://127.0.0.1:{port_of(listeners.endpoint)}",
-            encoded(folder.pki / "endpoint-ca.crt"),
-            folder.pki / "endpoint-client.crt",
-            folder.pki / "endpoint-client.key",
-        )
         self.sandboxes = Sandboxes(bwrap, folder.path / "sandboxes", secrets=[Path.home(), folder.home])
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as cleanup:
-            connection = Connection(self.control_plane.server, client_tls(self.folder))
-            self.client = await cleanup.enter_async_context(Client(connection, is_ours=True))
-            self._lease_client = await cleanup.enter_async_context(Client(connection, is_ours=True))
+            self.client, self._lease_client = [
+                await cleanup.enter_async_context(Client(self.ground.connection, is_ours=not self.ground.attachment_id))
+                for _ in range(2)
+            ]
             cleanup.push_async_callback(self._tasks.close)
             self._tasks.spawn(self.sandboxes.obstacle())
-            manifests = Manifests(self.spec, self._endpoint)
-            # It serves a second before it is ready, which is time enough for most of our own start.
-            await self._wait_for_api_server("/api/v1/namespaces/kube-system")
-            self.control_plane.start_scheduler(scheduler_settings(self.spec, self._endpoint))
-            # The garbage collector looks for new kinds only every 30 s, so ours must be there when it starts.
-            await manifests.install_definitions(self.client)
-            self._controllers_started = self._tasks.spawn(self._start_controller_manager())
-            await asyncio.gather(manifests.prune(self.client), self._start_nodes_and_stack(manifests, cleanup))
+            await self.ground.open(self.client, self._tasks, self.spec)
+            self.spec = self.ground.adapted(self.spec)
+            await self._start_nodes_and_stack(cleanup)
             self._cleanup = cleanup.pop_all()
         gc.freeze()
         return self
@@ -92,41 +80,33 @@ class Simulation:
     async def __aexit__(self, *_: object) -> None:
         await self._cleanup.aclose()
 
-    async def _start_controller_manager(self) -> None:
-        await self._wait_for_api_server("/readyz")  # started earlier, it would look only once a second
-        self.control_plane.start_controller_manager(self._first_size)
-
-    async def _wait_for_api_server(self, path: str) -> None:
-        deadline = asyncio.get_running_loop().time() + API_START_SECONDS
-        async with Client(self.client.connection, patience=0) as impatient:
-            while True:
-                try:
-                    await impatient.request("GET", path)
-                    return
-                except ApiError:
-                    if asyncio.get_running_loop().time() > deadline:
-                        tail = log_tail(self.folder.logs / "kube-apiserver.log")
-                        raise StartError(f"kube-apiserver was not ready after {API_START_SECONDS} s:\n{tail}") from None
-                await asyncio.sleep(2 * _LOOK_EVERY)
-
-    async def _start_nodes_and_stack(self, manifests: Manifests, cleanup: AsyncExitStack) -> None:
-        client, self._informers = self.client, Informers(self.client, self._tasks)
-        nodes, pods, config_maps, secrets, services = await self._informers.all_of(
-            NODES, PODS, CONFIG_MAPS, SECRETS, SERVICES
+    async def _start_nodes_and_stack(self, cleanup: AsyncExitStack) -> None:
+        client, ground, self._informers = (
+            self.client,
+            self.ground,
+            Informers(self.client, self._tasks, self.ground.filters),
         )
-        services_in = services.index(lambda service: key_of(service).namespace)
+        (nodes, pods, config_maps, services), secrets = await asyncio.gather(
+            self._informers.all_of(NODES, PODS, CONFIG_MAPS, SERVICES),
+            ground.secrets(client, self._informers, self._tasks),
+        )
+        services_in, server = (
+            services.index(lambda service: key_of(service).namespace),
+            urlsplit(client.connection.server),
+        )
         runtime = Runtime(
             client=client,
             recorder=Recorder(client),
-            heartbeats=Heartbeats(self._lease_client, grace_seconds(self._first_size)),
+            heartbeats=Heartbeats(self._lease_client, ground.grace_seconds),
             sources=Sources(client, config_maps, secrets),
             services_in=services_in,
             logins=Logins(services_in, services.changed),
-            network=PodNetwork(self._informers, self.control_plane.address),
+            network=PodNetwork(self._informers, (server.hostname or "", server.port or 443)),
             images=Images(cache_folder() / "images"),
             sandboxes=self.sandboxes,
+            addresses=ground.addresses,
             folder=self.folder.path / "kubelet",
-            endpoint_port=port_of(self._listeners.endpoint),
+            endpoint=ground.endpoint,
             kubelet_version=msgspec.json.decode(await client.request("GET", "/version"))["gitVersion"],
         )
         cleanup.push_async_callback(runtime.network.close)
@@ -140,23 +120,26 @@ class Simulation:
             recorder=runtime.recorder,
             kubelet=self.kubelet,
             tasks=self._tasks,
+            role=ground.role,
         )
-        self.stack = Stack(self._context, manifests.node_selectors())
+        self.stack = Stack(self._context, ground.manifests(self.spec).node_selectors())
         await self.stack.start()
-        self.roster = Roster(self.kubelet, self.stack)
+        self.roster = Roster(self.kubelet, self.stack, ground.attachment_id)
         cleanup.push_async_callback(self.roster.close)
         self.faults = FaultController(client, self._tasks, self.roster, await self._informers.of(FAULTS))
-        routes = [*NodeEndpoint(self.kubelet).routes(), *self.stack.routes]
-        await _serve(routes, self._listeners.endpoint, endpoint_tls(self.folder), cleanup)
-        await _serve(self.stack.open_routes, self._listeners.metrics, None, cleanup)
+        if self._listeners.endpoint:
+            routes = [*NodeEndpoint(self.kubelet).routes(), *self.stack.routes]
+            await _serve(routes, self._listeners.endpoint, cleanup, *ground.guards(client))
+        await _serve(self.stack.open_routes, self._listeners.metrics, cleanup)
 
-    async def converge(self, spec: ClusterSpec, report: Callable[[str], None]) -> None:
+    async def converge(self, asked: ClusterSpec, report: Callable[[str], None]) -> None:
         """Returns when a GPU pod can run on every node."""
-        self.spec = self._context.spec = spec
+        self.spec = self._context.spec = spec = self.ground.adapted(asked)
         self.kubelet.runtime.images.rules = spec.images
-        manifests, config_maps = Manifests(spec, self._endpoint), await self._informers.of(CONFIG_MAPS)
+        manifests, config_maps = self.ground.manifests(spec), await self._informers.of(CONFIG_MAPS)
+        self.roster.check(spec)
         report("Installing the GPU stack")
-        await manifests.install(self.client)
+        await self.ground.install(self.client, manifests)
         for wanted in (obj for obj in manifests.objects if obj["kind"] == CONFIG_MAPS.kind):
             await config_maps.changed.until(
                 lambda: wanted["data"].items() <= dig(config_maps.get(key_of(wanted)), "data", default={}).items()  # noqa: B023
@@ -164,10 +147,8 @@ class Simulation:
         await self._converge_nodes(spec, report)
         self.faults.resync()
         await self.faults.settled()
-        await asyncio.shield(self._controllers_started)
+        await self.ground.ready(self.client)
         await self.wait_until_settled(self.kubelet.nodes, report)
-        while not await self.client.find(SERVICE_ACCOUNTS, Key("default", "default")):
-            await asyncio.sleep(_LOOK_EVERY)
         self.children.restart = True
         # Only now, or a run that resumes would find nodes that are still starting, and blame them.
         if "certification" not in spec.without and not self._certifications:
@@ -210,9 +191,13 @@ class Simulation:
 
 
 async def _serve(
-    routes: Sequence[web.RouteDef], listener: socket.socket, tls: ssl.SSLContext | None, cleanup: AsyncExitStack
+    routes: Sequence[web.RouteDef],
+    listener: socket.socket,
+    cleanup: AsyncExitStack,
+    tls: ssl.SSLContext | None = None,
+    middlewares: Sequence[Any] = (),
 ) -> None:
-    application = web.Application(client_max_size=64 << 20)
+    application = web.Application(client_max_size=64 << 20, middlewares=middlewares)
     application.add_routes(routes)
     runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()

@@ -9,14 +9,25 @@ from dryrack.cluster.folders import ClusterFolder
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.errors import InputError
 
-STATE_VERSION = 1
+# Version 2 adds `attachment`. Only a state with one says 2: an earlier release would start a control plane for it.
+STATE_VERSION = 2
+
+
+class Attachment(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    id: str
+    cluster: str  # the UID of its kube-system
+    taint: bool = True
+    trusted_namespaces: tuple[str, ...] = ()
+    listen: tuple[str, int] | None = None
+    client_ca: str = ""  # in PEM
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    version: int = STATE_VERSION
+    version: int = 1
     spec: ClusterSpec
     api_port: int = 0  # kept, so that copies of the kubeconfig outlive a restart
     metrics_port: int = 0
+    attachment: Attachment | None = None
 
 
 class _Versioned(msgspec.Struct):
@@ -36,7 +47,10 @@ def load_state(folder: ClusterFolder) -> State | None:
 
 
 def save_state(folder: ClusterFolder, state: State) -> None:
-    write_private(folder.state, msgspec.json.format(msgspec.json.encode(state)))
+    write_private(
+        folder.state,
+        msgspec.json.format(msgspec.json.encode(msgspec.structs.replace(state, version=2 if state.attachment else 1))),
+    )
 
 
 def write_private(path: Path, content: bytes) -> None:

@@ -10,7 +10,7 @@ import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvloop
 from msgspec.structs import replace
@@ -20,10 +20,13 @@ from dryrack.cluster.control_plane import ControlPlane
 from dryrack.cluster.folders import ClusterFolder
 from dryrack.cluster.memory import relax_collector
 from dryrack.cluster.ports import Listeners, free_port, listen_on, port_of
-from dryrack.cluster.state import load_state, save_state
+from dryrack.cluster.state import State, load_state, save_state
 from dryrack.concurrency import cancel, readable
-from dryrack.errors import StartError
+from dryrack.errors import DryrackError, StartError
 from dryrack.node.sandbox.host_devices import protect_host_devices
+
+if TYPE_CHECKING:
+    from dryrack.cluster.ground import Ground
 
 
 async def supervise(folder: ClusterFolder, launch: dict[str, Any]) -> None:
@@ -39,7 +42,7 @@ async def supervise(folder: ClusterFolder, launch: dict[str, Any]) -> None:
     try:
         done, _ = await asyncio.wait(reasons, return_when=asyncio.FIRST_COMPLETED)
         for reason in done:
-            if isinstance(failure := reason.exception() or reason.result(), StartError):
+            if isinstance(failure := reason.exception() or reason.result(), DryrackError):
                 folder.failure.write_text(str(failure))
             elif reason is running:
                 running.result()
@@ -61,20 +64,37 @@ def _log_unless_peer_left(loop: asyncio.AbstractEventLoop, context: dict[str, An
 async def _run(folder: ClusterFolder, launch: dict[str, Any], children: Children) -> None:
     state = load_state(folder)
     assert state, "`up` writes it first"
-    listeners = Listeners(listen_on(), listen_on(state.metrics_port))
-    state = replace(state, api_port=free_port(state.api_port), metrics_port=port_of(listeners.metrics))
+    binaries, metrics = {name: Path(path) for name, path in launch["binaries"].items()}, listen_on(state.metrics_port)
+    state = replace(state, api_port=free_port(state.api_port), metrics_port=port_of(metrics))
     save_state(folder, state)
-    binaries = {name: Path(path) for name, path in launch["binaries"].items()}
-    control_plane = ControlPlane(folder, binaries, children, state.spec.kubernetes_gates, state.api_port)
-    control_plane.start_etcd()
-    control_plane.start_api_server(port_of(listeners.endpoint))
+    ground, endpoint = _lay_ground(folder, state, binaries, children)
 
-    # Imported only now, while the API server starts.
     from dryrack.cluster.control_server import ControlServer
     from dryrack.cluster.simulation import Simulation
+    from dryrack.kube.client import ApiError
 
-    async with Simulation(folder, state.spec, control_plane, children, binaries["bwrap"], listeners) as simulation:
-        await ControlServer(simulation).serve(socket.socket(fileno=launch["control"]))
+    listeners = Listeners(endpoint, metrics)
+    try:
+        async with Simulation(folder, state.spec, ground, children, binaries["bwrap"], listeners) as simulation:
+            await ControlServer(simulation).serve(socket.socket(fileno=launch["control"]))
+    except ApiError as error:
+        raise StartError(f"the API server answered: {error}") from None
+
+
+def _lay_ground(
+    folder: ClusterFolder, state: State, binaries: dict[str, Path], children: Children
+) -> tuple["Ground", socket.socket | None]:
+    """Also gives the node endpoint's listener."""
+    if state.attachment:
+        from dryrack.cluster.attach.guest import GuestGround
+
+        return (guest := GuestGround(folder, state.attachment)), guest.listener
+    endpoint, plane = listen_on(), ControlPlane(folder, binaries, children, state.spec.kubernetes_gates, state.api_port)
+    plane.start_etcd()
+    plane.start_api_server(port_of(endpoint))
+    from dryrack.cluster.own_ground import OwnGround  # only now, while the API server starts
+
+    return OwnGround(folder, plane, port_of(endpoint)), endpoint
 
 
 def main() -> None:

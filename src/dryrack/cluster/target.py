@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from dryrack.cluster.credentials import client_tls
 from dryrack.cluster.folders import ClusterFolder
 from dryrack.cluster.state import load_state
-from dryrack.errors import NoClusterError
+from dryrack.errors import InputError, NoClusterError
 from dryrack.kube.client import ApiError, Client, Connection
 from dryrack.kube.kubeconfig import load_connection
 
@@ -28,6 +28,11 @@ def target_of(folder: ClusterFolder, kubeconfig: Path | None = None, context: st
     folder.require_running()
     state = load_state(folder)
     assert state
+    if state.attachment:
+        flags = f"--kubeconfig {folder.kubeconfig}"
+        raise InputError(
+            f"{folder.name!r} is attached to a cluster of yours, which may have real nodes; to check it, give {flags}"
+        )
     return Target(Connection(f"https://127.0.0.1:{state.api_port}", client_tls(folder)), f"dryrack-{folder.name}")
 
 

@@ -37,6 +37,7 @@ class Shape:
     allocation: str | None = None
     topology: str | Path | None = None
     without: Sequence[str] | None = None
+    pool: str | None = None
 
 
 def read_cluster_file(path: Path) -> ClusterSpec:
@@ -60,7 +61,9 @@ def desired_spec(shape: Shape, current: ClusterSpec | None) -> ClusterSpec:
 
 
 def _changes_a_pool(shape: Shape) -> bool:
-    return any(flag is not None for flag in (shape.profile, shape.nodes, shape.nodes_per_rack, shape.allocation))
+    return any(
+        flag is not None for flag in (shape.profile, shape.nodes, shape.nodes_per_rack, shape.allocation, shape.pool)
+    )
 
 
 def _starting_point(shape: Shape, current: ClusterSpec | None) -> ClusterSpec:
@@ -85,6 +88,7 @@ def _with_pool_flags(spec: ClusterSpec, shape: Shape) -> ClusterSpec:
         raise InputError(f"the flags change the pool {DEFAULT_POOL.name!r}, which this cluster lacks; use -f FILE")
     changed = pool
     for flag, key, value in (
+        ("--pool", "name", shape.pool and shape.pool.lower()),
         ("--nodes", "nodes", shape.nodes),
         ("--nodes-per-rack", "nodesPerRack", shape.nodes_per_rack),
     ):

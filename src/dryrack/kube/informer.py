@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from typing import Self
 
@@ -136,8 +136,8 @@ class Informer:
 class Informers:
     """Starts one informer a resource, when it is first asked for."""
 
-    def __init__(self, client: Client, tasks: Tasks) -> None:
-        self._client, self._tasks = client, tasks
+    def __init__(self, client: Client, tasks: Tasks, filters: Mapping[Resource, Mapping[str, str]] = {}) -> None:
+        self._client, self._tasks, self._filters = client, tasks, filters
         self._started: dict[Resource, asyncio.Task[Informer]] = {}
 
     async def all_of(self, *resources: Resource) -> list[Informer]:
@@ -145,5 +145,7 @@ class Informers:
 
     async def of(self, resource: Resource) -> Informer:
         if resource not in self._started:
-            self._started[resource] = self._tasks.spawn(Informer(self._client, resource).start(self._tasks))
+            self._started[resource] = self._tasks.spawn(
+                Informer(self._client, resource, **self._filters.get(resource, {})).start(self._tasks)
+            )
         return await asyncio.shield(self._started[resource])

@@ -53,6 +53,10 @@ class Container:
         return next(container for container in containers if container["name"] == self.name)
 
     @property
+    def is_bystander(self) -> bool:
+        return self.worker.is_bystander and not self.worker.runtime.component_for(self.spec)
+
+    @property
     def folder(self) -> Path:
         return self.worker.folder / "containers" / self.name
 
@@ -193,7 +197,7 @@ class Container:
         """Most containers have nothing to wait for, and go ready with no task."""
         spec = self.spec
         for kind, action in network_probes(spec).items():
-            if why := why_not_run(self, action):
+            if not self.is_bystander and (why := why_not_run(self, action)):
                 self.event("ProbeNotRun", f"{kind} counts as passing: {why}", warning=True)
         if spec.keys() & {"startupProbe", "readinessProbe", "livenessProbe", "lifecycle"}:
             helpers.spawn(self._watch(helpers))

@@ -11,11 +11,12 @@ from dryrack.kube.objects import Obj, annotations_of, dig, key_of, parse_duratio
 from dryrack.node.commands import command_line
 from dryrack.node.components import ComponentRun, run_component
 from dryrack.node.environment import expand, resolve_environment, service_variables
+from dryrack.node.images import Image, built_in_image
 from dryrack.node.instance import Instance, Occupant
 from dryrack.node.network.pod_files import hosts_file, resolver_file
 from dryrack.node.network.service_proxy import API_SERVICE
 from dryrack.node.sandbox.filesystem import Blueprint, Mount
-from dryrack.node.sources import MissingSource
+from dryrack.node.sources import UNTRUSTED, MissingSource
 from dryrack.node.streams import Command, Streams
 
 if TYPE_CHECKING:
@@ -51,7 +52,12 @@ async def prepare(container: "Container") -> Prepared:
     """May raise MissingSource or ImageError, which the kubelet reports and retries."""
     worker, spec = container.worker, container.spec
     pod, node, runtime = worker.pod, worker.node, worker.runtime
-    image = await runtime.images.resolve(spec["image"])
+    if container.is_bystander:
+        blueprint = Blueprint(worker.hostname, Image(idle=True), View(node.machine, Grant()), [])
+        return Prepared(
+            Instance(node, blueprint, {}, is_trusted=False), [], Script(None, 0 if container.role == "init" else None)
+        )
+    image = await runtime.images.resolve(spec["image"]) if worker.is_trusted else built_in_image(spec["image"])
     linked = runtime.services_in(key_of(pod).namespace) if pod["spec"].get("enableServiceLinks", True) else []
     api = [service for service in runtime.services_in(API_SERVICE.namespace) if key_of(service) == API_SERVICE]
     inherited = service_variables([*api, *linked])
@@ -87,6 +93,7 @@ async def prepare(container: "Container") -> Prepared:
         log=container.write_log,
         prepare_mounts=partial(worker.volumes.materialise, mounts),
         join_network=worker.join_network,
+        is_trusted=worker.is_trusted,
     )
     return Prepared(
         instance,
@@ -110,7 +117,10 @@ async def start_main(container: "Container", prepared: Prepared, streams: Stream
         return instance.run_coroutine(run_component(component, run), exit_code_on_term=0)
     if prepared.argv:
         return await instance.start(prepared.argv, streams, at_least=prepared.script.run_for or 0)
-    if not instance.blueprint.image.idle:
+    if container.is_bystander:
+        await container.write_log(f"dryrack did not run this container: {UNTRUSTED}\n".encode())
+        worker.event("NotRun", f"Its containers are not run, and only count as started: {UNTRUSTED}", warning=True)
+    elif not instance.blueprint.image.idle:
         advice = f"Give it a command, map the image under `images:`, or script it with {RUN_FOR} and {EXIT_CODE}"
         cause = f'the entry point of "{container.spec["image"]}" is unknown'
         message = f"Container {container.name} only idles: {cause}. {advice}"

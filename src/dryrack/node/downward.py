@@ -7,8 +7,7 @@ from collections.abc import Mapping
 
 from dryrack.kube.objects import Obj, dig, parse_quantity
 from dryrack.kube.pods import all_containers
-
-HOST_IP = "127.0.0.1"
+from dryrack.node.addresses import HOST_IP
 
 
 def field_value(pod: Obj, path: str, pod_ip: str) -> str:

@@ -59,7 +59,7 @@ async def resolve_environment(
         elif kind := _KEY_SOURCES.get(field):
             if (value := (await read(kind, reference)).get(reference["key"])) is not None:
                 env[entry["name"]] = os.fsdecode(value)
-            elif not reference.get("optional"):
+            elif not reference.get("optional") and not sources.withholds(kind, namespace):
                 raise MissingSource(f"couldn't find key {reference['key']} in {kind} {namespace}/{reference['name']}")
         elif field:
             raise MissingSource(f"dryrack does not simulate valueFrom.{field}")

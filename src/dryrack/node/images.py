@@ -39,6 +39,10 @@ HOST_IMAGE = Image()
 _BUILT_IN = {f"nvcre-nccl-stub:{script}": Image(env={SCRIPT_VARIABLE: script}) for script in SCRIPTS}
 
 
+def built_in_image(reference: str) -> Image:
+    return _BUILT_IN.get(reference.rpartition("/")[2], HOST_IMAGE)
+
+
 class Images:
     def __init__(self, cache: Path) -> None:
         self.rules: Sequence[ImageRule] = ()
@@ -48,7 +52,7 @@ class Images:
     async def resolve(self, reference: str) -> Image:
         rule = next((rule for rule in self.rules if fnmatchcase(reference, rule.match)), None)
         if rule is None:
-            return _BUILT_IN.get(reference.rpartition("/")[2], HOST_IMAGE)
+            return built_in_image(reference)
         if rule.idle:
             return Image(idle=True)
         if rule.host:

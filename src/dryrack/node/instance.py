@@ -17,12 +17,13 @@ from dryrack.driver.imex import ImexDaemon
 from dryrack.driver.process import Process, Sink, run_program
 from dryrack.driver.view import Grant, View
 from dryrack.kube.objects import Obj
+from dryrack.node.addresses import HOST_IP
 from dryrack.node.commands import builtin_call
 from dryrack.node.confined_paths import read_inside, write_inside
-from dryrack.node.downward import HOST_IP
 from dryrack.node.sandbox.bubblewrap import JoinNetwork, Sandbox
 from dryrack.node.sandbox.control import program_failure
 from dryrack.node.sandbox.filesystem import DEFAULT_SHM_BYTES, Blueprint, Mount, home_of, search_path
+from dryrack.node.sources import UNTRUSTED
 from dryrack.node.streams import Command, StartFailure, Streams, discard
 
 if TYPE_CHECKING:
@@ -68,8 +69,9 @@ class Instance:
         log: Sink = discard,
         prepare_mounts: Callable[[], Awaitable[None]] | None = None,
         join_network: JoinNetwork | None = None,
+        is_trusted: bool = True,
     ) -> None:
-        self._join_network = join_network
+        self._join_network, self.is_trusted = join_network, is_trusted
         self.node, self.blueprint, self._log, self._prepare_mounts = node, blueprint, log, prepare_mounts
         defaults = {
             "PATH": search_path(blueprint.image),
@@ -143,7 +145,8 @@ class Instance:
     async def reach(self, host: str) -> "Instance | None":
         if host.partition(".")[0] in ("localhost", self.hostname) or host in (HOST_IP, self.address):
             return self
-        return await self.node.runtime.logins.reach(host, self._pod) if self._pod else None
+        found = await self.node.runtime.logins.reach(host, self._pod) if self._pod else None
+        return found if found and (self.is_trusted or not found.is_trusted) else None  # the built-in sshd asks no key
 
     async def execute(self, argv: Sequence[str], env: Mapping[str, str], stdout: Sink, stderr: Sink) -> int:
         return await self.run_as_a_shell_would(argv, Streams(stdout, stderr), env)
@@ -197,6 +200,8 @@ class Instance:
             raise
 
     async def _open_sandbox(self) -> Sandbox:
+        if not self.is_trusted:
+            raise StartFailure(f"only dryrack's built-in programs run here: {UNTRUSTED}")
         async with self._opening:
             if self._closed:
                 raise StartFailure("the container is not running")

@@ -14,10 +14,11 @@ from dryrack.kube.objects import (
     labels_of,
     timestamp,
 )
-from dryrack.node.downward import HOST_IP
 
 DECLARED = "dryrack.dev/declared"
 POOL_LABEL, PROFILE_LABEL, RACK_LABEL = "dryrack.dev/pool", "dryrack.dev/profile", "dryrack.dev/rack"
+# On what `attach` made; and on its nodes, which attachment they belong to.
+ATTACHED_LABEL, ATTACHMENT_LABEL = "dryrack.dev/attached", "dryrack.dev/attachment"
 KERNEL_VERSION = "6.8.0-dryrack"
 MAX_PODS = 250
 _CONDITIONS = {
@@ -74,7 +75,13 @@ def resource_status(build: Build, devices: Mapping[str, tuple[int, int]], retire
     }
 
 
-def boot_status(node: Obj, build: Build, endpoint_port: int, kubelet_version: str, boot_id: str) -> Obj:
+def boot_status(node: Obj, build: Build, endpoint: tuple[str, int] | None, kubelet_version: str, boot_id: str) -> Obj:
+    """With no endpoint it has no address, so that `kubectl logs` fails at once, and dials no stranger."""
+    addresses = (
+        [{"type": "InternalIP", "address": endpoint[0]}, {"type": "Hostname", "address": build.name}]
+        if endpoint
+        else []
+    )
     now, machine_id = timestamp(), stable_uuid(build.name, "machine")
     conditions = []
     for kind, (status, reason, message) in _CONDITIONS.items():
@@ -84,8 +91,8 @@ def boot_status(node: Obj, build: Build, endpoint_port: int, kubelet_version: st
         conditions.append({"type": kind, "status": status, "reason": reason, "message": message, **times})
     return {
         "conditions": conditions,
-        "addresses": [{"type": "InternalIP", "address": HOST_IP}, {"type": "Hostname", "address": build.name}],
-        "daemonEndpoints": {"kubeletEndpoint": {"Port": endpoint_port}},
+        "addresses": [*addresses, {"$patch": "replace"}] if "uid" in node["metadata"] else addresses,
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": endpoint[1] if endpoint else 0}},
         "nodeInfo": {
             "architecture": build.profile.host.arch,
             "operatingSystem": "linux",

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from dryrack.kube.objects import Obj, condition_of, timestamp
-from dryrack.node.downward import HOST_IP
 
 
 class ContainerFacts(Protocol):
@@ -34,7 +33,14 @@ class Ending(NamedTuple):
 
 
 def pod_status(
-    pod: Obj, containers: Sequence[ContainerFacts], *, ip: str, start_time: str, ending: Ending | None, previous: Obj
+    pod: Obj,
+    containers: Sequence[ContainerFacts],
+    *,
+    ip: str,
+    host_ip: str,
+    start_time: str,
+    ending: Ending | None,
+    previous: Obj,
 ) -> Obj:
     apps = [container for container in containers if container.role == "app"]
     inits = [container for container in containers if container.role != "app"]
@@ -44,8 +50,8 @@ def pod_status(
     status: Obj = {
         "phase": phase,
         "conditions": _stamped(_conditions(pod, inits, apps, phase, has_sandbox=bool(ip) and not ending), previous),
-        "hostIP": HOST_IP,
-        "hostIPs": [{"ip": HOST_IP}],
+        "hostIP": host_ip,
+        "hostIPs": [{"ip": host_ip}],
         "startTime": start_time,
         "observedGeneration": pod["metadata"].get("generation", 0),
         "containerStatuses": [_container_status(container) for container in apps],

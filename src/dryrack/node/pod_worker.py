@@ -17,6 +17,7 @@ from dryrack.kube.client import ApiError, Conflict, NotFound
 from dryrack.kube.objects import (
     Obj,
     condition_of,
+    controller_of,
     dig,
     is_deleting,
     key_of,
@@ -33,12 +34,11 @@ from dryrack.node.components import STACK_IMAGE_PREFIX
 from dryrack.node.confined_paths import remove_tree
 from dryrack.node.container import RETRY_SECONDS, Container
 from dryrack.node.devices import Allocation
-from dryrack.node.downward import HOST_IP
 from dryrack.node.load import load_annotations, load_of
 from dryrack.node.network.router_client import NetworkOff
 from dryrack.node.pod_status import Ending, pod_status
 from dryrack.node.probes import network_probes
-from dryrack.node.sources import MissingSource
+from dryrack.node.sources import UNTRUSTED, MissingSource, uses_secrets
 from dryrack.node.streams import StartFailure
 from dryrack.node.volumes import PodVolumes
 
@@ -63,6 +63,8 @@ class PodWorker:
         self.grants: dict[str, Grant] = {}
         self.awaits_claims = bool(pod["spec"].get("resourceClaims"))
         self.demands = demands_of(pod)
+        self.is_trusted = self.runtime.sources.trusts(key_of(pod).namespace)
+        self._is_stack = pod["spec"]["containers"][0]["image"].startswith(STACK_IMAGE_PREFIX)
         self.volumes = PodVolumes(self)
         self.containers = self._containers()
         self.ip: str = dig(pod, "status", "podIP", default="")
@@ -72,7 +74,6 @@ class PodWorker:
         self._ending: Ending | None = None
         self._published: Obj = pod["status"]
         self._writing: asyncio.Task[None] | None = None
-        self._is_stack = pod["spec"]["containers"][0]["image"].startswith(STACK_IMAGE_PREFIX)
         if self.was_admitted:
             self._restore()
 
@@ -97,6 +98,11 @@ class PodWorker:
     def is_written_off(self) -> bool:
         """The scheduler already counts this pod's resources as free."""
         return self.gone or has_ended(self.pod)
+
+    @property
+    def is_bystander(self) -> bool:
+        """A host cluster's DaemonSets come whatever the taints. They only idle: to fail would block their rollouts."""
+        return not self.is_trusted and (self._is_stack or controller_of(self.pod).get("kind") == "DaemonSet")
 
     def update(self, pod: Obj | None) -> None:
         load_before = load_annotations(self.pod)
@@ -246,7 +252,10 @@ class PodWorker:
         apps = [container for container in self.containers if container.role == "app"]
         if self._must_stop() or not any(container.wants_to_run() for container in apps):
             return
-        await self._persist(self.volumes.check, "FailedMount", "", self.runtime.sources.changed)
+        if not self.is_bystander:
+            await self._persist(self.volumes.check, "FailedMount", "", self.runtime.sources.changed)
+        if not self.is_trusted and not self.is_bystander and uses_secrets(self.pod):
+            self.event("SecretWithheld", f"The pod's Secrets are left empty: {UNTRUSTED}", warning=True)
         if self.awaits_claims:
             prefix, prepare = "Failed to prepare dynamic resources: ", lambda: self.node.claims.prepare(self.pod)
             claimed = await self._persist(prepare, "FailedPrepareDynamicResources", prefix, self.node.claims.changed)
@@ -255,8 +264,9 @@ class PodWorker:
             self.node.occupants_changed.notify()
         if any(load_annotations(self.pod)):
             self.node.weigh_load()
-        self.ip = self.ip or (HOST_IP if self.pod["spec"].get("hostNetwork") else self.runtime.addresses.take())
-        self._hidden_address = self.runtime.addresses.take() if self.ip == HOST_IP else ""
+        addresses = self.runtime.addresses
+        self.ip = self.ip or (addresses.host if self.pod["spec"].get("hostNetwork") else addresses.take())
+        self._hidden_address = addresses.take() if self.ip == addresses.host else ""
         for container in self.containers[: -len(apps)]:
             if not await self._initialise(container):
                 return
@@ -311,6 +321,7 @@ class PodWorker:
             self.pod,
             self.containers,
             ip=self.ip,
+            host_ip=self.runtime.addresses.host,
             start_time=self._start_time,
             ending=self._ending,
             previous=self._published,

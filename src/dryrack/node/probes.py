@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from dryrack.kube.objects import Obj
-from dryrack.node.downward import HOST_IP
 from dryrack.node.instance import Instance
 from dryrack.node.streams import Capture, StartFailure, Streams
 
@@ -36,6 +35,8 @@ def why_not_run(container: "Container", action: str) -> str:
 async def run_action(container: "Container", action: Obj, timeout: float | None = None) -> str | None:
     """Why a probe or hook failed; None if it succeeded."""
     assert container.instance
+    if container.is_bystander:
+        return None
     if "sleep" in action:
         await asyncio.sleep(action["sleep"]["seconds"])
     if "exec" in action:
@@ -56,7 +57,7 @@ async def _reach(container: "Container", target: Obj, timeout: float | None, *, 
     host, network = target.get("host") or worker.ip, worker.runtime.network
     try:
         async with asyncio.timeout(timeout):
-            if host == worker.ip == HOST_IP:
+            if host == worker.ip == worker.runtime.addresses.host:
                 connection = await network.dial_loopback(worker.network_address, port)
             else:
                 connection = await network.dial(host, port)

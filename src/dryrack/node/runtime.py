@@ -28,11 +28,11 @@ class Runtime:
     network: PodNetwork
     images: Images
     sandboxes: Sandboxes
+    addresses: Addresses
     folder: Path
-    endpoint_port: int
+    endpoint: tuple[str, int] | None  # where the API server reaches the nodes
     kubelet_version: str
     components: dict[str, Component] = field(default_factory=dict)  # by command
-    addresses: Addresses = field(default_factory=Addresses)
 
     def component_for(self, container: Obj) -> Component | None:
         if not container["image"].startswith(STACK_IMAGE_PREFIX):

@@ -250,7 +250,7 @@ class SimulatedNode:
         if not is_ready(self.obj) or dig(reported, "nodeInfo", "bootID") != self._boot_id:
             runtime = self.runtime
             patch |= node_object.boot_status(
-                self.obj, self.plan.build, runtime.endpoint_port, runtime.kubelet_version, self._boot_id
+                self.obj, self.plan.build, runtime.endpoint, runtime.kubelet_version, self._boot_id
             )
         return patch
 

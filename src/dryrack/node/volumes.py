@@ -135,15 +135,16 @@ class PodVolumes:
                 if is_ca and self._written is None:
                     await self._worker.runtime.sources.await_root_ca(key_of(self._worker.pod).namespace)
                 files |= await self._stored_files(source, mode, lenient=is_ca)
-            elif (request := source.get("serviceAccountToken")) and with_tokens:
+            elif (request := source.get("serviceAccountToken")) and with_tokens and self._worker.is_trusted:
                 files[request["path"]] = (await self._token(volume["name"], request), mode)
         return files
 
     async def _stored_files(self, source: Obj, mode: int, *, lenient: bool) -> Files:
         kind, reference = ("Secret", source["secret"]) if "secret" in source else ("ConfigMap", source["configMap"])
         key = Key(key_of(self._worker.pod).namespace, reference.get("secretName") or reference["name"])
-        optional = lenient or reference.get("optional", False)
-        values = await self._worker.runtime.sources.read(kind, key, optional=optional)
+        sources = self._worker.runtime.sources
+        optional = lenient or reference.get("optional", False) or sources.withholds(kind, key.namespace)
+        values = await sources.read(kind, key, optional=optional)
         files: Files = {}
         for item in reference.get("items") or [{"key": name, "path": name} for name in values]:
             if item["key"] in values:

@@ -16,6 +16,15 @@ from dryrack.node.components import Component, ComponentRun
 from dryrack.node.kubelet import Kubelet
 
 
+@dataclass(frozen=True)
+class Role:
+    """What is left for the stack to do. In a cluster that we are attached to, others do some of it."""
+
+    is_alone: bool = True
+    controls_domains: bool = True
+    joins_domains: bool = True
+
+
 @dataclass(kw_only=True)
 class StackContext:
     spec: ClusterSpec
@@ -24,6 +33,7 @@ class StackContext:
     recorder: Recorder
     kubelet: Kubelet
     tasks: Tasks
+    role: Role
 
     @property
     def has_pods(self) -> bool:
@@ -34,7 +44,7 @@ class Presence:
     """A controller works only while a pod of its Deployment runs."""
 
     def __init__(self, context: StackContext) -> None:
-        self._always = not context.has_pods
+        self._always = not context.has_pods or not context.role.is_alone  # the pod may be on another's node
         self._runs: list[ComponentRun] = []
         self._changed, self._stranded = Signal(), False
 

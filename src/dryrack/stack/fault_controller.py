@@ -81,7 +81,7 @@ class FaultController:
         await self.settled()
         return summary(self._objects.get(key_of(created)) or created)
 
-    async def clear(self, names: list[str], node: str | None) -> list[Obj]:
+    async def clear(self, names: list[str], node: str | None, *, only_ours: bool = False) -> list[Obj]:
         """A name is a fault's own or its kind; with none, every fault goes."""
         wanted = {choose("fault", name, [*map(name_of, self._objects), *KINDS]) for name in names}
         node = node and choose("node", node, self._roster.plans)
@@ -90,6 +90,7 @@ class FaultController:
             for fault in self._objects
             if (not wanted or wanted & {name_of(fault), fault["spec"]["kind"].lower()})
             and (not node or node in _nodes_of(fault))
+            and (not only_ours or self._roster.plans.keys() & _nodes_of(fault))
         ]
         for fault in doomed:
             await self._client.delete(FAULTS, fault)

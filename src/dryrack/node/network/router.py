@@ -1,7 +1,7 @@
 """The process that makes network namespaces, and sockets in them. It keeps no state but what the kernel holds.
 
 It lives in a user and a network namespace of its own, and routes between the pods' veth pairs. Routing, unlike a
-bridge, needs two neighbour entries a pod, however many pods talk to each other. Every cluster address that no pod
+bridge, needs two neighbour entries a pod, however many pods talk to each other. Every address that no pod
 has claimed is local here, which is how Services and pods with no process get their traffic.
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from pyroute2 import IPRoute, NetlinkError
 
-from dryrack.node.addresses import GATEWAY, POD_NETWORK, SERVICE_NETWORK
+from dryrack.node.addresses import GATEWAY, POD_NETWORK
 
 _NEW_USER, _NEW_NET = 0x10000000, 0x40000000
 _LOOPBACK, _LOCAL_TABLE, _HOST_SCOPE, _LINK_SCOPE = 1, 255, 254, 253
@@ -37,10 +37,10 @@ class Router:
             _set_up_namespace(self._netlink)
             Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
             self._netlink.addr("add", index=_LOOPBACK, address=GATEWAY, prefixlen=32)
-            for network in (POD_NETWORK, SERVICE_NETWORK):
-                self._netlink.route(
-                    "add", dst=str(network), oif=_LOOPBACK, type="local", table=_LOCAL_TABLE, scope=_HOST_SCOPE
-                )
+            # All of them, since a cluster that we are attached to has ranges of its own.
+            self._netlink.route(
+                "add", dst="0.0.0.0/0", oif=_LOOPBACK, type="local", table=_LOCAL_TABLE, scope=_HOST_SCOPE
+            )
 
     def attach(self, address: str, index: int) -> int:
         """A pod's namespace. When its last user goes, the kernel removes the veth pair and the route."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.kube.objects import Obj
 from dryrack.kube.resources import CLAIM_TEMPLATES, DAEMON_SETS, SLICES
-from dryrack.stack.addon import Addon, Endpoint, Running, StackContext
+from dryrack.stack.addon import Addon, Endpoint, Running, StackContext, idle
 from dryrack.stack.dra.cliques import CliqueWriter
 from dryrack.stack.dra.controller import DomainController
 from dryrack.stack.dra.daemon import run_daemon
@@ -21,24 +21,26 @@ def _manifests(spec: ClusterSpec, endpoint: Endpoint) -> list[Obj]:
 
 
 async def _start(context: StackContext) -> Running:
-    gates = context.spec.dra_driver_gates
-    slices, templates, daemon_sets = await context.informers.all_of(SLICES, CLAIM_TEMPLATES, DAEMON_SETS)
-    domains = await Domains.start(context, gates)
-    if gates["ComputeDomainCliques"]:
-        CliqueWriter(context, domains)
+    gates, slices = context.spec.dra_driver_gates, await context.informers.of(SLICES)
 
     def republish(old: Obj | None, new: Obj | None) -> None:
         if old and not new and (node := context.kubelet.nodes.get(old["spec"].get("nodeName"))):
             node.changed.notify()
 
     slices.subscribe(republish)
+    gpu_plugin = {"gpu-kubelet-plugin": partial(run_gpu_plugin, slices, gates)}
+    if not context.role.joins_domains:
+        return Running(on_nodes=gpu_plugin, others={"compute-domain-kubelet-plugin": idle})
+    domains, controllers = await Domains.start(context, gates), {}
+    if context.role.controls_domains:
+        children = await context.informers.all_of(CLAIM_TEMPLATES, DAEMON_SETS)
+        controllers["compute-domain-controller"] = DomainController(context, domains, *children).presence
+        if gates["ComputeDomainCliques"]:
+            CliqueWriter(context, domains)
     return Running(
-        on_nodes={
-            "gpu-kubelet-plugin": partial(run_gpu_plugin, slices, gates),
-            "compute-domain-kubelet-plugin": partial(run_domain_plugin, slices, domains),
-        },
+        on_nodes=gpu_plugin | {"compute-domain-kubelet-plugin": partial(run_domain_plugin, slices, domains)},
         others={"compute-domain-daemon": partial(run_daemon, domains)},
-        controllers={"compute-domain-controller": DomainController(context, domains, templates, daemon_sets).presence},
+        controllers=controllers,
     )
 
 

@@ -1,0 +1,1 @@
+"""Simulated nodes in a cluster that the user already has."""
