@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -97,9 +98,11 @@ class Cluster:
         """In place of `up`: add the nodes to a cluster of yours. The keywords are the flags of `dryrack attach`."""
         from dryrack.cluster.attach.request import AttachRequest
 
-        paths: dict[str, Any] = {"kubeconfig": kubeconfig, "client_ca": options.pop("client_ca", None)}
-        request = AttachRequest(**{name: path and Path(path) for name, path in paths.items()} | options)
-        lifecycle.up(self._folder, Shape(**(vars(self._shape) | {"pool": pool})), self._progress, attach=request)
+        client_ca = options.pop("client_ca", None)
+        request = AttachRequest(
+            kubeconfig=Path(kubeconfig) if kubeconfig else None, client_ca=client_ca and Path(client_ca), **options
+        )
+        lifecycle.up(self._folder, replace(self._shape, pool=pool), self._progress, attach=request)
         self._shape, self._ephemeral = Shape(), False  # only `detach` can take the nodes out again
         return self
 

@@ -106,7 +106,7 @@ def test_the_nodes_are_ready_and_tainted(space):
     assert space.counts("rack-1") == (4, 4) and [taint["key"] for taint in space.node("rack-1")["spec"]["taints"]] == [
         "dryrack.dev/simulated"
     ]
-    space.create(pod("accident", container("sleep", "infinity")))
+    space.create(pod("accident", container("sleep", "infinity", gpus=1)))
     assert "untolerated taint" in space.event("accident", "FailedScheduling")
     space.delete("accident")
     assert space.output(pod("meant", container("nvidia-smi", "-L", gpus=2), **SIMULATED)).count("GB200") == 2

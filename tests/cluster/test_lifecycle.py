@@ -112,15 +112,16 @@ def test_killing_the_control_plane_under_load_loses_no_pod_and_shares_no_gpu():
         }
         space.create(obj("apps/v1", "ReplicaSet", "load", spec=spec | {"replicas": 48}))
         seen = set()
-        for program, replicas in (("kube-apiserver", 80), ("etcd", 96)):
-            seen |= {
-                one["metadata"]["name"]
-                for one in eventually(lambda: [one for one in space.list() if one["metadata"]["name"] not in seen])
-            }
+
+        def kill_while_pods_start(program, then_replicas):
+            seen.update(eventually(lambda: {one["metadata"]["name"] for one in space.list()} - seen))
             os.kill(cluster.status()["processes"][program], signal.SIGKILL)
             eventually(
-                lambda: cluster.kubectl("scale", "rs/load", f"--replicas={replicas}", check=False).returncode == 0, 90
+                lambda: not cluster.kubectl("scale", "rs/load", f"--replicas={then_replicas}", check=False).returncode
             )
+
+        kill_while_pods_start("kube-apiserver", 96)
+        kill_while_pods_start("etcd", 96)
         eventually(lambda: [is_ready(one) for one in space.list()] == [True] * 96, 90)
         assert seen <= {one["metadata"]["name"] for one in space.list()}
         assert sum(node["gpusInUse"] for node in cluster.status()["nodes"]) == 96

@@ -166,6 +166,8 @@ def _launch(folder: ClusterFolder, binaries: Binaries, *, ephemeral: bool) -> No
             stderr=log,
             pass_fds=list(descriptors.values()),
             start_new_session=True,
+            # Python's own allocator keeps a megabyte for one object left in it; the C library's can be trimmed.
+            env=os.environ | {"PYTHONMALLOC": "malloc"},
         )
     threading.Thread(target=supervisor.wait, daemon=True).start()  # so that a long-lived caller keeps no zombie
 

@@ -1,4 +1,4 @@
-"""Keeps Python's collector out of the way of a large cluster, and returns memory when one shrinks."""
+"""Keeps Python's collector out of the way of a large cluster, and returns memory when pods and nodes go."""
 
 import asyncio
 import ctypes
@@ -17,14 +17,21 @@ def relax_collector() -> None:
 
 
 async def return_memory(*informers: "Informer") -> None:
-    """Once pods or nodes have gone, and things are quiet."""
-    peak = before = 0
+    """A collection costs in proportion to what is alive, so it waits until a good share of that has gone."""
+    gone = 0
+
+    def count(old: object, new: object) -> None:
+        nonlocal gone
+        gone += new is None
+
+    for informer in informers:
+        informer.subscribe(count)
+    is_due = False
     while True:
         await asyncio.sleep(_LOOK_EVERY)
-        count = sum(informer.count for informer in informers)
-        peak = max(peak, count)
-        if count == before and peak - count >= max(_WORTH_IT, count // 4):
+        # Once more after the last wave, whose stragglers were still there.
+        was_due, is_due = is_due, gone >= max(_WORTH_IT, sum(informer.count for informer in informers) // 4)
+        if is_due or was_due:
+            gone = 0
             gc.collect()
             getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)(0)  # only glibc has it
-            peak = count
-        before = count

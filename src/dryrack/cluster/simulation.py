@@ -65,8 +65,10 @@ class Simulation:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as cleanup:
             self.client, self._lease_client = [
-                await cleanup.enter_async_context(Client(self.ground.connection, is_ours=not self.ground.attachment_id))
-                for _ in range(2)
+                await cleanup.enter_async_context(
+                    Client(self.ground.connection, is_ours=not self.ground.attachment_id, at_once=at_once)
+                )
+                for at_once in (32, 8)
             ]
             cleanup.push_async_callback(self._tasks.close)
             self._tasks.spawn(self.sandboxes.obstacle())

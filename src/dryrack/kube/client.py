@@ -50,7 +50,9 @@ class Connection:
 
 
 class Client:
-    def __init__(self, connection: Connection, *, patience: float = 30, is_ours: bool = False) -> None:
+    def __init__(
+        self, connection: Connection, *, patience: float = 30, is_ours: bool = False, at_once: int = 32
+    ) -> None:
         """`patience` is how many seconds a request is retried. Retry-After is ignored if the server `is_ours`."""
         self._is_ours = is_ours
         self.connection = connection
@@ -61,7 +63,7 @@ class Client:
             read_bufsize=1 << 20,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-        self._slots = asyncio.Semaphore(32)
+        self._slots = asyncio.Semaphore(at_once)
 
     async def __aenter__(self) -> Self:
         return self
