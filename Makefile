@@ -10,6 +10,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/dryrack fetch
 	$(BIN)/python tests/peers.py mpi
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 3 --dist loadfile
 	$(BIN)/python scripts/as_ordinary_user.py $(BIN)/pytest -n 2 -m sandbox -p no:cacheprovider
 
@@ -25,6 +26,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m bench $(ONLY)
 
 constraints: $(INSTALLED)

@@ -39,14 +39,14 @@ async def bare_control_plane(node_count=1):
     folder.logs.mkdir(parents=True)
     ensure_pki(folder.pki)
     children = Children(folder.logs)
-    plane = ControlPlane(folder, find_binaries(Progress()), children, {}, free_port())
+    plane = ControlPlane(folder, find_binaries(Progress()), children, {}, free_port(), node_count)
     try:
         began = time.perf_counter()
         plane.start_etcd()
         plane.start_api_server(endpoint_port=1)
         async with Client(Connection(plane.server, client_tls(folder)), patience=0, is_ours=True) as client:
             await persist(lambda: client.request("GET", "/readyz"))
-            plane.start_controller_manager(node_count)
+            plane.start_controller_manager()
             plane.start_scheduler({})
             yield client, began
     finally:

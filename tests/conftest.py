@@ -8,6 +8,8 @@ from hypothesis import settings
 
 from dryrack import Cluster
 
+NO_NODES = {"pools": [{"profile": "t4", "nodes": 0}]}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -29,11 +31,18 @@ def lab(gpu_cluster):
     assert_clean_log(gpu_cluster)
 
 
-@pytest.fixture(scope="module")
-def own_cluster(request):
-    """For a module that reshapes its cluster: one made from the module's CLUSTER."""
-    with Cluster(file=request.module.CLUSTER) as cluster:
+@pytest.fixture(scope="session")
+def spare_cluster():
+    """New nodes cost a tenth of what a new control plane does."""
+    with Cluster(file=NO_NODES) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def own_cluster(request, spare_cluster):
+    """For a module that reshapes its cluster: one with new nodes, made from the module's CLUSTER."""
+    yield spare_cluster.up(file=request.module.CLUSTER)
+    spare_cluster.up(file=NO_NODES)
 
 
 @pytest.fixture

@@ -4,9 +4,12 @@ import asyncio
 import http.client
 import json
 import os
+import select
 import subprocess
 import sys
 import time
+import weakref
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
@@ -29,7 +32,7 @@ RACK = Clique("00000000-0000-0000-0000-00000000000a", 7)
 
 def eventually(condition, timeout=45):
     """The condition's first true value. A failed assertion in it counts as not yet."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.02
     while True:
         try:
             if value := condition():
@@ -38,7 +41,7 @@ def eventually(condition, timeout=45):
         except (AssertionError, LookupError, StopIteration):
             if time.monotonic() > deadline:
                 raise
-        time.sleep(0.03)
+        time.sleep(pause := min(pause * 1.1, 0.25))
 
 
 def cli(*arguments, env=None, **options):
@@ -88,7 +91,8 @@ class Space:
     """A namespace, reached over plain HTTPS because a kubectl call for each look would be slow."""
 
     def __init__(self, cluster, namespace, server=None, tls=None):
-        self.cluster, self.namespace = cluster, namespace
+        self.cluster, self.namespace, self._idle = cluster, namespace, []
+        weakref.finalize(self, lambda idle: [connection.close() for connection in idle], self._idle)
         self.address = urlsplit(server or cluster.status()["server"]).netloc
         self.tls = tls or client_tls(ClusterFolder(cluster.name))
 
@@ -104,18 +108,28 @@ class Space:
         eventually(lambda: not self.list())
 
     def request(self, method, path, body=None, *, missing_ok=False, text=False):
-        connection = http.client.HTTPSConnection(self.address, context=self.tls, timeout=60)
+        connection = self._connection()
         try:
             kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
             connection.request(method, path, body and json.dumps(body), {"Content-Type": kind})
             response = connection.getresponse()
             content = response.read().decode()
-        finally:
+        except BaseException:
             connection.close()
+            raise
+        self._idle.append(connection)
         if response.status == 404 and missing_ok:
             return None
         assert response.status < 300, content
         return content if text else json.loads(content)
+
+    def _connection(self):
+        """A handshake costs more than most requests. An idle connection is readable only if the server has left."""
+        with suppress(IndexError):
+            while (connection := self._idle.pop()).sock and select.select([connection.sock], [], [], 0)[0]:
+                connection.close()
+            return connection
+        return http.client.HTTPSConnection(self.address, context=self.tls, timeout=60)
 
     def _in(self, namespace):
         return self.namespace if namespace is None else namespace

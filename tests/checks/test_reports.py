@@ -31,6 +31,8 @@ def hostile_report():
 def test_a_stored_report_still_opens_whole():
     stored = msgspec.json.decode(STORED.read_bytes())
     written = msgspec.json.decode(msgspec.json.decode(STORED.read_bytes(), type=Report).to_json())
+    for before, now in zip(stored.pop("checks"), written["checks"], strict=True):
+        assert now | before == now  # fields may be added
     assert written | stored == written and stored["schema"] == 1
 
 

@@ -141,7 +141,7 @@ def test_two_ups_of_one_name_take_turns(name, gpu_cluster):
 
 def test_leaving_parts_out_removes_them_from_a_running_cluster():
     with Cluster(profile="gb200", nodes=1) as cluster:
-        cluster.up(without=["dra", "volcano", "mpi-operator", "stack-pods"])
+        cluster.up(without=["dra", "volcano", "mpi-operator", "certification", "stack-pods"])
         with Space(cluster, "t") as space:
             eventually(lambda: not space.list(DAEMON_SETS, "") and not space.list(namespace=""))
             assert not space.list(SLICES, "")

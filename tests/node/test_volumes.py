@@ -36,8 +36,8 @@ def test_the_environment(lab):
     found = dict(
         line.split("=", 1) for line in lab.output(pod("p", main, on="hgx-0", labels={"team": "ml"})).splitlines()
     )
-    del found["PATH"]
-    assert found == {
+    assert found.pop("PATH") and found["KUBERNETES_SERVICE_HOST"] == "10.96.0.1"
+    assert {name: value for name, value in found.items() if not name.startswith("KUBERNETES_")} == {
         "HOSTNAME": "p",
         "HOME": "/root",
         "MY_colour": "green",

@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dryrack.concurrency import Tasks, exit_of
@@ -16,8 +16,6 @@ from dryrack.errors import StartError
 log = logging.getLogger(__name__)
 MAX_LOG_BYTES = 20 << 20
 _PR_SET_PDEATHSIG = 1
-# Collecting less often saves the control plane a tenth of its time. Near the limit it collects as often as it must.
-_GO_SETTINGS = {"GOGC": "400", "GOMEMLIMIT": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)}
 _libc = ctypes.CDLL(None)
 
 
@@ -25,13 +23,15 @@ class Children:
     def __init__(self, logs: Path, keep_open: Sequence[int] = ()) -> None:
         self._logs, self._keep_open = logs, keep_open
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._envs: dict[str, Mapping[str, str]] = {}
         self._tasks = Tasks()
         self.restart = False  # until the cluster is up, a death is a failure
         self.failure: asyncio.Future[StartError] = asyncio.get_running_loop().create_future()
         self._tasks.spawn(self._trim_logs())
 
-    def start(self, command: Sequence[str | Path], cwd: Path) -> None:
+    def start(self, command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> None:
         name = Path(command[0]).name
+        self._envs[name] = env
         self._spawn(name, command, cwd, "wb")
         self._tasks.spawn(self._watch(name, command, cwd))
 
@@ -63,7 +63,7 @@ class Children:
                 self._processes[name] = subprocess.Popen(
                     command,
                     cwd=cwd,
-                    env=_GO_SETTINGS,  # and no proxy settings, which would divert loopback traffic
+                    env=self._envs[name],  # and no proxy settings, which would divert loopback traffic
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

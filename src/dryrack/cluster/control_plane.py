@@ -13,17 +13,31 @@ from dryrack.cluster.state import write_private
 from dryrack.node.addresses import SERVICE_NETWORK
 
 _CLIENT_RATE = {"qps": 2000, "burst": 4000}
+_LARGE = 500  # nodes
 
 
 def grace_seconds(node_count: int) -> int:
     """How long a node may be silent. Kubernetes' default would have a large cluster do little but renew leases."""
-    return 50 if node_count <= 500 else 100
+    return 100 if node_count > _LARGE else 50
+
+
+def _go_settings(node_count: int) -> dict[str, str]:
+    """Collecting less often saves a large cluster a tenth of its time, and slows the start of a small one."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return {"GOGC": "400" if node_count > _LARGE else "200", "GOMEMLIMIT": str(memory // 4)}
 
 
 class ControlPlane:
     def __init__(
-        self, folder: ClusterFolder, binaries: Binaries, children: Children, gates: Mapping[str, bool], api_port: int
+        self,
+        folder: ClusterFolder,
+        binaries: Binaries,
+        children: Children,
+        gates: Mapping[str, bool],
+        api_port: int,
+        node_count: int,
     ) -> None:
+        self.grace_seconds, self._env = grace_seconds(node_count), _go_settings(node_count)
         self._folder, self._binaries, self._children, self._api_port = folder, binaries, children, api_port
         self._gates = (
             {"feature-gates": ",".join(f"{name}={str(on).lower()}" for name, on in gates.items())} if gates else {}
@@ -99,7 +113,7 @@ class ControlPlane:
         gates = ",".join(filter(None, ("WatchList=false", self._gates.get("feature-gates"))))
         self._start("kube-apiserver", flags | {"feature-gates": gates}, folder.path)
 
-    def start_controller_manager(self, node_count: int = 0) -> None:
+    def start_controller_manager(self) -> None:
         flags = {
             "kubeconfig": "kubeconfig",
             "leader-elect": "false",
@@ -109,7 +123,7 @@ class ControlPlane:
             "cluster-signing-cert-file": "pki/ca.crt",
             "cluster-signing-key-file": "pki/ca.key",
             "flex-volume-plugin-dir": "volume-plugins",  # the default is a system folder, which it would create
-            "node-monitor-grace-period": f"{grace_seconds(node_count)}s",
+            "node-monitor-grace-period": f"{self.grace_seconds}s",
             "controllers": "*,-ttl-controller",  # it rewrites every node, for a cache that only real kubelets have
             "kube-api-qps": _CLIENT_RATE["qps"],
             "kube-api-burst": _CLIENT_RATE["burst"],
@@ -132,4 +146,6 @@ class ControlPlane:
         return name
 
     def _start(self, program: str, flags: Mapping[str, object], cwd: Path) -> None:
-        self._children.start([self._binaries[program], *(f"--{name}={value}" for name, value in flags.items())], cwd)
+        self._children.start(
+            [self._binaries[program], *(f"--{name}={value}" for name, value in flags.items())], cwd, self._env
+        )

@@ -77,7 +77,10 @@ class ControlServer:
         except msgspec.DecodeError as error:
             caller.tell(error=f"a value is not a usable number or text: {error}", kind=InputError.__name__)
         except DryrackError as error:
-            caller.tell(error=str(error), kind=type(error).__name__)
+            caller.tell(
+                error=str(error),
+                kind=next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == DryrackError.__module__),
+            )
         except ApiError as error:
             caller.tell(error=f"the API server answered: {error}", kind=StartError.__name__)
 

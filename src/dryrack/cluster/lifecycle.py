@@ -31,7 +31,7 @@ from dryrack.sockets import listen_at
 if TYPE_CHECKING:
     from dryrack.cluster.attach.request import AttachRequest
 
-_STOP_SECONDS = 10
+_STOP_SECONDS, _MANY_NODES = 10, 300
 
 
 def up(
@@ -55,6 +55,8 @@ def up(
             state = replace(state, attachment=attachment)
         if state.attachment and spec.feature_gates:
             raise InputError("featureGates: the gates of a cluster that you attach to are not dryrack's to set")
+        if spec.node_count > _MANY_NODES and "stack-pods" not in spec.without:
+            progress.warn("The GPU stack's pods take minutes at this size; `--without stack-pods` takes seconds.")
         is_same = before and _fixed_part(before) == _fixed_part(state)
         if folder.is_running and is_same and kubeconfig in (None, folder.kubeconfig.read_bytes()):
             save_state(folder, state)

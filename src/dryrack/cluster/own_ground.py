@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ssl import SSLContext
 
 from dryrack.cluster.children import log_tail
-from dryrack.cluster.control_plane import ControlPlane, grace_seconds
+from dryrack.cluster.control_plane import ControlPlane
 from dryrack.cluster.credentials import client_tls, encoded, endpoint_tls
 from dryrack.cluster.folders import ClusterFolder
 from dryrack.concurrency import Tasks
@@ -28,7 +28,7 @@ class OwnGround:
     def __init__(self, folder: ClusterFolder, plane: ControlPlane, endpoint_port: int) -> None:
         self._folder, self._plane = folder, plane
         self.connection, self.role = Connection(plane.server, client_tls(folder)), Role()
-        self.addresses = Addresses()
+        self.addresses, self.grace_seconds = Addresses(), plane.grace_seconds
         self.attachment_id: str | None = None
         self.endpoint: tuple[str, int] | None = (HOST_IP, endpoint_port)
         self.filters: Mapping[Resource, Mapping[str, str]] = {}
@@ -41,14 +41,13 @@ class OwnGround:
         )
 
     async def open(self, client: Client, tasks: Tasks, spec: ClusterSpec) -> None:
-        manifests, size = self.manifests(spec), sum(pool.nodes for pool in spec.pools)
-        self.grace_seconds = grace_seconds(size)
+        manifests = self.manifests(spec)
         # It serves a second before it is ready, which is time enough for most of our own start.
         await self._wait_for("/api/v1/namespaces/kube-system")
         self._plane.start_scheduler(scheduler_settings(spec, self._webhooks))
         # The garbage collector looks for new kinds only every 30 s, so ours must be there when it starts.
         await manifests.install_definitions(client)
-        self._controllers_started = tasks.spawn(self._start_controller_manager(size))
+        self._controllers_started = tasks.spawn(self._start_controller_manager())
         self._pruned = tasks.spawn(manifests.prune(client))
 
     def adapted(self, spec: ClusterSpec) -> ClusterSpec:
@@ -72,9 +71,9 @@ class OwnGround:
     def guards(self, client: Client) -> tuple[SSLContext, tuple[()]]:
         return endpoint_tls(self._folder), ()
 
-    async def _start_controller_manager(self, size: int) -> None:
+    async def _start_controller_manager(self) -> None:
         await self._wait_for("/readyz")  # started earlier, it would look only once a second
-        self._plane.start_controller_manager(size)
+        self._plane.start_controller_manager()
 
     async def _wait_for(self, path: str) -> None:
         deadline = asyncio.get_running_loop().time() + API_START_SECONDS

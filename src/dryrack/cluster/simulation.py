@@ -157,7 +157,7 @@ class Simulation:
             self._certifications = CertificationController(self._context, await self._informers.of(CERTIFICATIONS))
 
     async def _converge_nodes(self, spec: ClusterSpec, report: Callable[[str], None]) -> None:
-        converging, total = asyncio.ensure_future(self.roster.converge(spec)), sum(pool.nodes for pool in spec.pools)
+        converging, total = asyncio.ensure_future(self.roster.converge(spec)), spec.node_count
         try:
             while not (await asyncio.wait([converging], timeout=1))[0]:
                 count = len(self.kubelet.nodes)

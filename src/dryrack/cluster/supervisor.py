@@ -89,7 +89,10 @@ def _lay_ground(
         from dryrack.cluster.attach.guest import GuestGround
 
         return (guest := GuestGround(folder, state.attachment)), guest.listener
-    endpoint, plane = listen_on(), ControlPlane(folder, binaries, children, state.spec.kubernetes_gates, state.api_port)
+    endpoint, plane = (
+        listen_on(),
+        ControlPlane(folder, binaries, children, state.spec.kubernetes_gates, state.api_port, state.spec.node_count),
+    )
     plane.start_etcd()
     plane.start_api_server(port_of(endpoint))
     from dryrack.cluster.own_ground import OwnGround  # only now, while the API server starts

@@ -116,6 +116,10 @@ class ClusterSpec(Record, frozen=True, kw_only=True):
             if not re.fullmatch(r"[A-Za-z0-9]+", gate):
                 raise ValueError(f"featureGates: {gate!r} is not the name of a gate")
 
+    @property
+    def node_count(self) -> int:
+        return sum(pool.nodes for pool in self.pools)
+
     # Device taints need a gate on each side, and one without the other does nothing; so each turns the other on.
     @property
     def kubernetes_gates(self) -> dict[str, bool]:

@@ -162,7 +162,7 @@ def _with_absolute_path(rule: ImageRule, folder: Path) -> ImageRule:
 def _check_pools(spec: ClusterSpec) -> None:
     if not spec.pools:
         raise InputError("pools: a cluster needs at least one pool")
-    if (total := sum(pool.nodes for pool in spec.pools)) > MAX_NODES:
+    if (total := spec.node_count) > MAX_NODES:
         raise InputError(f"pools: {total} nodes in all; the limit is {MAX_NODES}")
     for index, pool in enumerate(spec.pools):
         with _at(f"pools[{index}]"):
