@@ -1,4 +1,4 @@
-"""The fabric model beside published nccl-tests runs. docs/nccl.md gives their sources."""
+"""The fabric model beside published nccl-tests runs. docs/bandwidth.md gives their sources."""
 
 import statistics
 from typing import NamedTuple

@@ -1,7 +1,7 @@
 """How long a collective takes: a model of latency, link rates and algorithms.
 
 Each algorithm says how many bytes cross an island's own links and how many leave it through its NICs. The slower
-of the two sets the pace. Every parameter belongs to a kind of link or to an algorithm; docs/nccl.md compares the
+of the two sets the pace. Every parameter belongs to a kind of link or to an algorithm; docs/bandwidth.md compares the
 outcome with published runs. Rates are in GB/s and times in seconds.
 """
 
