@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-nodes lint bench constraints clean
+.PHONY: demo test test-as-you test-as-ordinary-user test-nodes lint bench constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/dryrack demo
@@ -11,8 +11,14 @@ test: $(INSTALLED)
 	$(BIN)/dryrack fetch
 	$(BIN)/python tests/peers.py mpi
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 3 --dist loadfile
-	$(BIN)/python scripts/as_ordinary_user.py $(BIN)/pytest -n 2 -m sandbox -p no:cacheprovider
+	$(MAKE) --jobs=2 --keep-going --output-sync test-as-you test-as-ordinary-user
+
+test-as-you:
+	$(BIN)/pytest -n 3 --dist loadfile -m "not costly"
+
+# Anyone but root has just run the other sandbox tests as such a user.
+test-as-ordinary-user:
+	$(BIN)/python scripts/as_ordinary_user.py $(BIN)/pytest -p no:cacheprovider -m $(if $(filter 0,$(shell id -u)),sandbox,costly)
 
 test-nodes: $(INSTALLED)
 	$(BIN)/dryrack fetch

@@ -1,4 +1,4 @@
-"""Repeats a command as `nobody` when root runs the tests, because the sandbox behaves differently without root.
+"""Runs a command as `nobody` when root runs the tests, because the sandbox behaves differently without root.
 
 The checkout, its Python and the cache may lie where only root can go. A private mount namespace opens the way
 to them, and leaves the host's permissions as they are.
@@ -30,8 +30,7 @@ def mounts_that_reveal(folders: list[Path]) -> list[str]:
 
 def main(command: list[str]) -> int:
     if os.geteuid() != 0:
-        print("Not root, so the tests above already ran as an ordinary user.")
-        return 0
+        return subprocess.call(command)
     bwrap = find_binaries(Progress())["bwrap"]
     mounts = mounts_that_reveal([Path(sys.base_prefix).resolve(), cache_folder(), Path.cwd()])
     with tempfile.TemporaryDirectory(prefix="dryrack-nobody-") as home:

@@ -33,16 +33,15 @@ def lab(gpu_cluster):
 
 @pytest.fixture(scope="session")
 def spare_cluster():
-    """New nodes cost a tenth of what a new control plane does."""
-    with Cluster(file=NO_NODES) as cluster:
-        yield cluster
+    """New nodes cost far less than a new control plane. Its first user starts it."""
+    yield (cluster := Cluster())
+    cluster.down()
 
 
 @pytest.fixture(scope="module")
 def own_cluster(request, spare_cluster):
     """For a module that reshapes its cluster: one with new nodes, made from the module's CLUSTER."""
-    yield spare_cluster.up(file=request.module.CLUSTER)
-    spare_cluster.up(file=NO_NODES)
+    return spare_cluster.up(file=request.module.CLUSTER | NO_NODES).up(file=request.module.CLUSTER)
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ from dryrack.cluster.progress import Progress
 from dryrack.kube.objects import is_ready, name_of, uid_of
 from dryrack.kube.resources import CONFIG_MAPS, CRDS, DAEMON_SETS, NODES, SLICES
 
+CLUSTER = {"pools": [{"profile": "t4", "nodes": 2}]}
 SMALL = ("--profile", "t4", "--nodes", "1")
 
 
@@ -48,8 +49,8 @@ def descendants(pid):
     return [pid, *(one for child in children for one in descendants(child))]
 
 
-def test_up_resizes_and_replaces_nodes_and_keeps_users_edits():
-    with Cluster(profile="t4", nodes=2) as cluster, Space(cluster, "t") as space:
+def test_up_resizes_and_replaces_nodes_and_keeps_users_edits(own_cluster):
+    with Space(cluster := own_cluster, "resized") as space:
         kept = uid_of(space.start(pod("kept", container("sleep", "infinity", gpus=1), on="worker-0")))
         space.start(pod("lost", container("sleep", "infinity"), on="worker-1"))
         space.label("worker-0", {"mine": "yes"})
@@ -76,6 +77,7 @@ def test_up_resizes_and_replaces_nodes_and_keeps_users_edits():
 
 
 @pytest.mark.sandbox
+@pytest.mark.costly
 def test_kill_9_leaves_no_process_and_up_resumes(tmp_path, monkeypatch):
     monkeypatch.setenv("DRYRACK_HOME", str(tmp_path.joinpath(*["a deep, odd: folder"] * 12)))
     with Cluster(profile="h100", nodes=1) as cluster, Space(cluster, "t") as space:
@@ -208,6 +210,7 @@ def test_a_throwaway_cluster_goes_even_if_its_owner_is_killed():
 
 
 @pytest.mark.sandbox
+@pytest.mark.costly
 def test_without_user_namespaces_up_warns_and_only_built_ins_run():
     script = f"""
         kubectl apply -f {EXAMPLES}/gpu-pod.yaml; kubectl run real --image=x --restart=Never --command -- true
