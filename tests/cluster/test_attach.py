@@ -188,6 +188,7 @@ def test_a_name_that_is_taken_is_refused_and_nothing_is_left(plain, space):
     for pool in ("real", "rack"):
         refused = cli("attach", "--kubeconfig", plain.kubeconfig, "--name", "clash", "--pool", pool)
         assert refused.returncode == 2 and f"a Node named {pool}-0 exists" in refused.stderr
+    assert cli("attach", "--kubeconfig", plain.kubeconfig, "--name", "clash", "--pool", "A b").returncode == 2
     assert not ClusterFolder("clash").path.exists() and is_ready(space.node("rack-0"))
 
 

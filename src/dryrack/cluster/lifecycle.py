@@ -58,10 +58,19 @@ def up(
         if spec.node_count > _MANY_NODES and "stack-pods" not in spec.without:
             progress.warn("The GPU stack's pods take minutes at this size; `--without stack-pods` takes seconds.")
         is_same = before and _fixed_part(before) == _fixed_part(state)
-        if folder.is_running and is_same and kubeconfig in (None, folder.kubeconfig.read_bytes()):
+        if (
+            before
+            and is_same
+            and folder.is_running
+            and (not kubeconfig or kubeconfig == folder.kubeconfig.read_bytes())
+        ):
             save_state(folder, state)
-            with suppress(SupervisorGone):
-                return _converge(folder, state.spec, progress)
+            try:
+                with suppress(SupervisorGone):
+                    return _converge(folder, state.spec, progress)
+            except InputError:
+                save_state(folder, before)
+                raise
         if folder.is_running:
             progress.step("Restarting the cluster")
             _stop(folder)

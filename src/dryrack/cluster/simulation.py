@@ -136,10 +136,10 @@ class Simulation:
 
     async def converge(self, asked: ClusterSpec, report: Callable[[str], None]) -> None:
         """Returns when a GPU pod can run on every node."""
-        self.spec = self._context.spec = spec = self.ground.adapted(asked)
+        self.roster.check(spec := self.ground.adapted(asked))
+        self.spec = self._context.spec = spec
         self.kubelet.runtime.images.rules = spec.images
         manifests, config_maps = self.ground.manifests(spec), await self._informers.of(CONFIG_MAPS)
-        self.roster.check(spec)
         report("Installing the GPU stack")
         await self.ground.install(self.client, manifests)
         for wanted in (obj for obj in manifests.objects if obj["kind"] == CONFIG_MAPS.kind):
