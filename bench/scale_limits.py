@@ -31,7 +31,7 @@ def churn():
     with fleet(WAVE // 8, "h100") as ours:
 
         def at_rest():
-            time.sleep(20)  # idle connections close after 15 s
+            time.sleep(35)  # idle connections close within 30 s
             return ours.memory()["supervisor"], ours.descriptors(), ours.disk_mib("kubelet"), ours.disk_mib("etcd")
 
         readings = [at_rest()]

@@ -15,7 +15,17 @@ from plain_cluster import PlainCluster
 from dryrack import Cluster
 from dryrack.cluster.folders import ClusterFolder
 from dryrack.kube.objects import is_ready
-from dryrack.kube.resources import COMPUTE_DOMAINS, CRDS, DAEMON_SETS, FAULTS, NAMESPACES, NODES, PODS, resource_of
+from dryrack.kube.resources import (
+    COMPUTE_DOMAINS,
+    CRDS,
+    DAEMON_SETS,
+    FAULTS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    SLICES,
+    resource_of,
+)
 
 ANYWHERE = [{"operator": "Exists"}]
 SIMULATED = {"tolerations": [{"key": "dryrack.dev/simulated", "operator": "Exists"}]}
@@ -235,6 +245,26 @@ def test_detach_removes_exactly_what_was_made(plain, rack, space):
 
     eventually(same)
     assert [one["metadata"]["name"] for one in space.list(NODES, "")] == ["real-0"]
+
+
+def test_beside_nvidias_own_stack_ours_has_no_pods_and_no_controller(plain):
+    names = {"group": "resource.nvidia.com", "names": {"kind": "ComputeDomain", "plural": "computedomains"}}
+    plain.space("").create(
+        obj(CRDS.api_version, CRDS.kind, "computedomains.resource.nvidia.com", spec=THEIR_MPI["spec"] | names)
+    )
+    operator = plain.space(OPERATOR).__enter__()
+    theirs = operator.create(daemon_set("nvidia-device-plugin-daemonset", container(), nodeSelector={"no": "where"}))
+    cluster = Cluster("beside", profile="h100", nodes=1, allocation="dra")
+    try:
+        with pytest.warns(UserWarning) as warnings:
+            cluster.attach(plain.kubeconfig, pool="beside")
+        said = " ".join(str(warning.message) for warning in warnings)
+        assert "join no ComputeDomain" in said and "runs without pods" in said
+        assert [one["spec"]["driver"] for one in operator.list(SLICES, "")] == ["gpu.nvidia.com"]
+        assert not operator.get("computedomaincliques.resource.nvidia.com", CRDS, "")
+    finally:
+        cluster.detach()
+    assert [one["spec"] for one in operator.list(DAEMON_SETS)] == [theirs["spec"]]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import gc
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from dryrack.kube.events import Recorder
     from dryrack.kube.informer import Informer
 
 _LOOK_EVERY, _WORTH_IT = 5, 100
@@ -16,7 +17,7 @@ def relax_collector() -> None:
     gc.set_threshold(100_000, 20, 10)
 
 
-async def return_memory(*informers: "Informer") -> None:
+async def return_memory(recorder: "Recorder", *informers: "Informer") -> None:
     """A collection costs in proportion to what is alive, so it waits until a good share of that has gone."""
     gone = 0
 
@@ -33,5 +34,6 @@ async def return_memory(*informers: "Informer") -> None:
         was_due, is_due = is_due, gone >= max(_WORTH_IT, sum(informer.count for informer in informers) // 4)
         if is_due or was_due:
             gone = 0
+            recorder.forget_routine()
             gc.collect()
             getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)(0)  # only glibc has it

@@ -113,7 +113,7 @@ class Simulation:
         )
         cleanup.push_async_callback(runtime.network.close)
         self._tasks.spawn(runtime.recorder.run())
-        self._tasks.spawn(return_memory(nodes, pods))
+        self._tasks.spawn(return_memory(runtime.recorder, nodes, pods))
         self.kubelet = Kubelet(runtime, nodes, pods)
         self._context = StackContext(
             spec=self.spec,

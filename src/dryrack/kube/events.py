@@ -72,6 +72,10 @@ class Recorder:
                         queue.append(entry)
                         await asyncio.sleep(1)
 
+    def forget_routine(self) -> None:
+        """A repeat of one becomes a new Event. Most are of pods that are gone, and pin the pages that those had."""
+        self._written = OrderedDict((event, known) for event, known in self._written.items() if event.type == "Warning")
+
     def _may_record_routine(self) -> bool:
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._counted_at) * ROUTINE_A_SECOND, ROUTINE_BURST)
