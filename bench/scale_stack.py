@@ -1,4 +1,4 @@
-"""The same racks with the stack's own pods, eight on each node."""
+"""The same racks with the stack's own pods."""
 
 from bench.fleet import GPUS, NODES
 from bench.measure import Result
