@@ -31,9 +31,8 @@ class Imex:
 
 
 class Tree:
-    def __init__(self, root: Path, imex: Imex, warn: Callable[[str], None], host_root: str | None = None) -> None:
-        """`host_root` is where the container runtime sees it, if that is elsewhere."""
-        self.root, self.host_root, self._warn = root, host_root or str(root.absolute()), warn
+    def __init__(self, root: Path, imex: Imex, warn: Callable[[str], None]) -> None:
+        self.root, self.host_root, self._warn = root, str(root.absolute()), warn
         self._private, self._imex = root / _PRIVATE, imex
         self._libraries: dict[str, Library] = {}
         self._may_make_nodes = True

@@ -11,7 +11,7 @@ import msgspec
 
 from dryrack.cluster.progress import Progress
 from dryrack.kube.client import ApiError, Client, NotFound
-from dryrack.kube.objects import Obj, dig, key_of, labels_of, name_of, uid_of
+from dryrack.kube.objects import Obj, dig, is_deleting, key_of, labels_of, name_of, uid_of
 from dryrack.kube.pods import node_of
 from dryrack.kube.resources import (
     CLAIM_TEMPLATES,
@@ -40,6 +40,7 @@ from dryrack.stack.operator.plugin_config import CONFIG_MAP
 _SHARED = (
     *(DAEMON_SETS, resource_of("apps/v1", "Deployment"), SERVICES, CONFIG_MAPS, DEVICE_CLASSES),
     resource_of("node.k8s.io/v1", "RuntimeClass"),
+    SERVICE_ACCOUNTS,
 )
 _KUBERNETES_OWN = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 _FLEETING = ("Event", "Endpoints", "PodMetrics")
@@ -77,11 +78,10 @@ async def _remove_shared(client: Client, progress: Progress) -> None:
             await _dissolve_domains(client, definition)
     for resource in _SHARED:
         await _delete(client, resource, await _list(client, resource, labelSelector=ATTACHED_LABEL))
-    accounts = await client.list(SERVICE_ACCOUNTS, labelSelector=ATTACHED_LABEL)
-    await _delete(client, SERVICE_ACCOUNTS, accounts)
     going: list[tuple[Resource, Obj]] = []
+    kinds = await _namespaced_kinds(client)
     for namespace in await client.list(NAMESPACES, labelSelector=ATTACHED_LABEL):
-        if theirs := await _stranger_in(client, name_of(namespace)):
+        if theirs := await _stranger_in(client, name_of(namespace), kinds):
             progress.warn(f"The namespace {name_of(namespace)} stays, since it holds {theirs}.")
         else:
             going.append((NAMESPACES, namespace))
@@ -110,10 +110,10 @@ async def _dissolve_domains(client: Client, definition: Obj) -> None:
             await client.delete(resource, obj)
 
 
-async def _stranger_in(client: Client, namespace: str) -> str | None:
-    for resource in await _namespaced_kinds(client):
+async def _stranger_in(client: Client, namespace: str, kinds: list[Resource]) -> str | None:
+    for resource in kinds:
         for obj in await _list(client, resource, namespace):
-            is_ours = ATTACHED_LABEL in labels_of(obj) or "deletionTimestamp" in obj["metadata"]
+            is_ours = ATTACHED_LABEL in labels_of(obj) or is_deleting(obj)
             if not is_ours and not _owners(obj) and (resource.kind, name_of(obj)) not in _KUBERNETES_OWN:
                 return f"the {resource.kind} {name_of(obj)}"
     return None
