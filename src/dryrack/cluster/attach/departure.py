@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
+from dryrack.checks.fleet import list_if_served
 from dryrack.cluster.progress import Progress
 from dryrack.kube.client import ApiError, Client, NotFound
 from dryrack.kube.objects import Obj, dig, is_deleting, key_of, labels_of, name_of, uid_of
@@ -63,11 +64,15 @@ async def _remove_nodes(client: Client, nodes: list[Obj]) -> None:
     """The nodes go first, or DaemonSets would replace their pods."""
     names, uids = set(map(name_of, nodes)), set(map(uid_of, nodes))
     await _delete(client, NODES, nodes)
-    faults = [one for one in await _list(client, FAULTS) if set(dig(one, "status", "nodes", default=[""])) <= names]
+    faults = [
+        one for one in await list_if_served(client, FAULTS) if set(dig(one, "status", "nodes", default=[""])) <= names
+    ]
     await _delete(client, FAULTS, faults)
     await _delete(client, PODS, [pod for pod in await client.list(PODS) if node_of(pod) in names])
     for resource in (SLICES, LEASES):
-        owned = [one for one in await _list(client, resource) if any(owner["uid"] in uids for owner in _owners(one))]
+        owned = [
+            one for one in await list_if_served(client, resource) if any(owner["uid"] in uids for owner in _owners(one))
+        ]
         await _delete(client, resource, owned)
 
 
@@ -77,7 +82,7 @@ async def _remove_shared(client: Client, progress: Progress) -> None:
         if defined_by(definition) == COMPUTE_DOMAINS and not _was_changed(definition):
             await _dissolve_domains(client, definition)
     for resource in _SHARED:
-        await _delete(client, resource, await _list(client, resource, labelSelector=ATTACHED_LABEL))
+        await _delete(client, resource, await list_if_served(client, resource, labelSelector=ATTACHED_LABEL))
     going: list[tuple[Resource, Obj]] = []
     kinds = await _namespaced_kinds(client)
     for namespace in await client.list(NAMESPACES, labelSelector=ATTACHED_LABEL):
@@ -86,7 +91,7 @@ async def _remove_shared(client: Client, progress: Progress) -> None:
         else:
             going.append((NAMESPACES, namespace))
     for definition in definitions:
-        if _was_changed(definition) or await _list(client, defined_by(definition)):
+        if _was_changed(definition) or await list_if_served(client, defined_by(definition)):
             progress.warn(f"The CRD {name_of(definition)} stays, since it has objects or was changed.")
         else:
             going.append((CRDS, definition))
@@ -104,7 +109,7 @@ async def _dissolve_domains(client: Client, definition: Obj) -> None:
     """The user's ComputeDomains stay. What our controller made for them goes, and so do its finalizers."""
     await release_instances(client, definition, only=DOMAIN_LABEL)
     for resource in (DAEMON_SETS, CLAIM_TEMPLATES, CLIQUES):
-        for obj in await _list(client, resource, labelSelector=DOMAIN_LABEL):
+        for obj in await list_if_served(client, resource, labelSelector=DOMAIN_LABEL):
             with suppress(NotFound):
                 await client.patch(resource, key_of(obj), {"metadata": {"finalizers": None}})
             await client.delete(resource, obj)
@@ -112,7 +117,7 @@ async def _dissolve_domains(client: Client, definition: Obj) -> None:
 
 async def _stranger_in(client: Client, namespace: str, kinds: list[Resource]) -> str | None:
     for resource in kinds:
-        for obj in await _list(client, resource, namespace):
+        for obj in await list_if_served(client, resource, namespace):
             is_ours = ATTACHED_LABEL in labels_of(obj) or is_deleting(obj)
             if not is_ours and not _owners(obj) and (resource.kind, name_of(obj)) not in _KUBERNETES_OWN:
                 return f"the {resource.kind} {name_of(obj)}"
@@ -142,12 +147,6 @@ def _was_changed(definition: Obj) -> bool:
 
 def _owners(obj: Obj) -> list[Obj]:
     return list(obj["metadata"].get("ownerReferences", ()))
-
-
-async def _list(client: Client, resource: Resource, namespace: str = "", **query: str) -> list[Obj]:
-    with suppress(NotFound):
-        return await client.list(resource, namespace, **query)
-    return []
 
 
 async def _delete(client: Client, resource: Resource, objects: list[Obj]) -> None:
