@@ -1,5 +1,6 @@
 """ComputeDomains: the controller, the kubelet plugin and the daemons, as workloads and their owners see them."""
 
+import asyncio
 import json
 
 import pytest
@@ -19,8 +20,13 @@ from claims import (
 from harness import EXAMPLES, Space, eventually, obj
 
 from dryrack import Cluster, InputError
-from dryrack.kube.objects import is_ready, name_of
-from dryrack.kube.resources import CLAIM_TEMPLATES, CLIQUES, COMPUTE_DOMAINS, DAEMON_SETS
+from dryrack.cluster.folders import ClusterFolder
+from dryrack.cluster.target import run_against, target_of
+from dryrack.concurrency import Tasks
+from dryrack.kube.informer import Informers
+from dryrack.kube.objects import is_ready, name_of, uid_of
+from dryrack.kube.resources import CLAIM_TEMPLATES, CLIQUES, COMPUTE_DOMAINS, DAEMON_SETS, NODES, PODS
+from dryrack.stack.dra.domains import Domains
 from dryrack.stack.dra.membership import members
 
 CLUSTER = {"pools": [{"profile": "gb200", "nodes": 6, "nodesPerRack": 4}, {"name": "hgx", "profile": "h100"}]}
@@ -137,6 +143,29 @@ def test_two_cliques_and_a_node_outside_the_fabric(own):
     assert in_daemon(own, "worker-0", "cat", "/etc/hosts").count("compute-domain-daemon-") == 1
     own.ready("hgx-0")
     assert own.kubectl("exec", "hgx-0", "--", "ls", CHANNELS, check=False).returncode
+
+
+def test_a_change_in_one_clique_does_not_wake_the_nodes_of_another(own):
+    """If it did, the work for a domain of many racks would grow with the square of its size."""
+    own.create(domain("d", 3), member("first", "d", "worker-0"), member("far", "d", "worker-4"))
+    eventually(lambda: domain_state(own, "d") == ("NotReady", {"worker-0": 0, "worker-4": 0}))
+    own.ready("first")
+    own.ready("far")
+
+    async def wake_ups(client):
+        tasks = Tasks()
+        informers = await Informers(client, tasks).all_of(COMPUTE_DOMAINS, CLIQUES, NODES, PODS)
+        domains = Domains({}, {"ComputeDomainCliques": True, "IMEXDaemonsWithDNSNames": True}, *informers)
+        before = {node: domains.changed_on(node).version for node in ("worker-0", "worker-4")}
+        await asyncio.to_thread(own.create, member("near", "d", "worker-1"))
+        [uid] = map(uid_of, domains.compute_domains)
+        await domains.compute_domains.changed.until(lambda: domains.get(uid)["status"]["status"] == "Ready")
+        await domains.cliques.changed.until(lambda: domains.is_ready_on(uid, "worker-1"))
+        await tasks.close()
+        return {node: domains.changed_on(node).version - version for node, version in before.items()}
+
+    woken = run_against(target_of(ClusterFolder(own.cluster.name)), wake_ups)
+    assert woken["worker-0"] > 0 and woken["worker-4"] == 0
 
 
 def test_imex_ctl_tells_the_true_state_and_the_watchdog_restarts_imex(own):

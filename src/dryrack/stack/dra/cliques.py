@@ -3,44 +3,40 @@
 Real daemons each edit the object and race for it. One writer for all gives the same content in fewer writes.
 """
 
-from dryrack.kube.objects import Obj, labels_of, owner_reference
+from dryrack.kube.objects import Obj, owner_reference
 from dryrack.kube.resources import CLIQUES, PODS
 from dryrack.kube.workqueue import WorkQueue
 from dryrack.stack.addon import StackContext
-from dryrack.stack.dra.domains import Domains, daemon_domain
+from dryrack.stack.dra.domains import CliqueKey, Domains, clique_key, daemon_clique
 from dryrack.stack.dra.membership import (
     CLIQUE_LABEL,
     DOMAIN_LABEL,
     NAMESPACE,
     as_daemons,
     clique_members,
-    domain_of,
     joined_daemons,
     members,
 )
 
 
 class CliqueWriter:
-    """Creates, updates and deletes the ComputeDomainCliques, one domain at a time."""
+    """Creates, updates and deletes the ComputeDomainCliques."""
 
     def __init__(self, context: StackContext, domains: Domains) -> None:
         self._client = context.client
         self._domains = domains
         queue = WorkQueue(self._reconcile, context.tasks, workers=64)
-        queue.follow(domains.pods, daemon_domain)
-        queue.follow(domains.cliques, domain_of)
+        queue.follow(domains.pods, daemon_clique)
+        queue.follow(domains.cliques, clique_key)
 
-    async def _reconcile(self, uid: str) -> None:
-        daemons = joined_daemons(self._domains.daemons_of(uid))
-        existing = {labels_of(clique).get(CLIQUE_LABEL, ""): clique for clique in self._domains.cliques_of(uid)}
-        for clique_id in daemons.keys() | existing.keys():
-            # Nodes outside any NVLink fabric have an empty clique ID, and get no object.
-            if clique_id:
-                await self._write(uid, clique_id, daemons.get(clique_id, []), existing.get(clique_id))
-
-    async def _write(self, uid: str, clique_id: str, pods: list[Obj], current: Obj | None) -> None:
-        entries = members(clique_id, pods, clique_members(current))
-        wanted = _manifest(uid, clique_id, pods, entries)
+    async def _reconcile(self, key: CliqueKey) -> None:
+        current = self._domains.clique_object(key)
+        pods = joined_daemons(self._domains.daemons_in(key)).get(key.clique, [])
+        # Nodes outside any NVLink fabric have an empty clique ID, and get no object.
+        if not key.clique or not (current or pods):
+            return
+        entries = members(key.clique, pods, clique_members(current))
+        wanted = _manifest(key.domain, key.clique, pods, entries)
         if current is None:
             await self._client.create(wanted)
         elif not pods:

@@ -2,16 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Self
+from typing import NamedTuple, Self
 
 from dryrack.concurrency import Signal
 from dryrack.driver.imex import ImexDaemon
 from dryrack.kube.informer import Informer
-from dryrack.kube.objects import Key, Obj, dig, is_deleting, key_of, name_of, uid_of
+from dryrack.kube.objects import Key, Obj, dig, is_deleting, key_of, labels_of, name_of, uid_of
+from dryrack.kube.pods import node_of
 from dryrack.kube.resources import CLIQUES, COMPUTE_DOMAINS, NODES, PODS
 from dryrack.nodeapi.node import Peers
 from dryrack.stack.addon import StackContext
-from dryrack.stack.dra.membership import NAMESPACE, clique_members, domain_of
+from dryrack.stack.dra.membership import CLIQUE_LABEL, NAMESPACE, clique_members, domain_of
+
+
+class CliqueKey(NamedTuple):
+    """One clique of one domain. Nodes outside any NVLink fabric share the empty clique ID."""
+
+    domain: str
+    clique: str
 
 
 class Domains:
@@ -35,12 +43,15 @@ class Domains:
         self._signals: defaultdict[str, Signal] = defaultdict(Signal)
 
         self._with_uid = compute_domains.index(uid_of)
-        self.cliques_of = cliques.index(domain_of)
         self.nodes_of = nodes.index(domain_of)
         self.daemons_of = pods.index(daemon_domain)
+        self.daemons_in = pods.index(daemon_clique)
+        self._daemons_on = pods.index(_daemon_node)
 
-        compute_domains.on_change(lambda domain: self._notify_nodes_of(uid_of(domain)))
-        cliques.on_change(lambda clique: self._notify_nodes_of(domain_of(clique)))
+        # A domain may span a thousand nodes, so a change wakes only those that it concerns.
+        compute_domains.subscribe(self._domain_changed)
+        cliques.on_change(lambda clique: self._notify_daemons_in(clique_key(clique)))
+        pods.on_change(self._pod_changed)
         compute_domains.subscribe(self._tell_of_deletion)
         nodes.subscribe(self._node_changed)
 
@@ -54,7 +65,7 @@ class Domains:
         return found[0] if found else None
 
     def changed_on(self, node: str) -> Signal:
-        """Notified when the node joins or leaves a domain, and when its domain or the domain's cliques change."""
+        """Notified when the node joins or leaves a domain, and when its domain, clique or daemon pod changes."""
         return self._signals[node]
 
     def daemon_on(self, name: str) -> ImexDaemon | None:
@@ -64,8 +75,11 @@ class Domains:
     def members(self, uid: str, clique: str) -> list[Obj]:
         """One clique's entries. They are in its ComputeDomainClique if it has one, and else in the domain's status."""
         if self.has_clique_object(clique):
-            return clique_members(self.cliques.get(Key(NAMESPACE, f"{uid}.{clique}")))
+            return clique_members(self.clique_object(CliqueKey(uid, clique)))
         return [entry for entry in self.status_nodes(uid) if entry["cliqueID"] == clique]
+
+    def clique_object(self, key: CliqueKey) -> Obj | None:
+        return self.cliques.get(Key(NAMESPACE, f"{key.domain}.{key.clique}"))
 
     def has_clique_object(self, clique: str) -> bool:
         """Nodes outside any NVLink fabric have an empty clique ID, and never get a ComputeDomainClique."""
@@ -76,19 +90,33 @@ class Domains:
         return entries
 
     def is_ready_on(self, uid: str, node: str) -> bool:
-        """Whether the domain's daemon on a node is ready. The cliques come first, since the status follows them."""
-        entries = []
-        for clique in self.cliques_of(uid):
-            entries += clique_members(clique)
-        entries += self.status_nodes(uid)
-        for entry in entries:
-            if entry["name"] == node:
-                return bool(entry["status"] == "Ready")
+        """Whether the clique that the domain's daemon on a node has joined lists that node as Ready."""
+        for pod in self._daemons_on(node):
+            key = daemon_clique(pod)
+            if key is None or key.domain != uid:
+                continue
+            for entry in self.members(uid, key.clique):
+                if entry["name"] == node and entry["status"] == "Ready":
+                    return True
         return False
 
-    def _notify_nodes_of(self, uid: str) -> None:
+    def _domain_changed(self, old: Obj | None, new: Obj | None) -> None:
+        uid = uid_of(new or old or {})
+        cliques_stand_alone = self.gates["ComputeDomainCliques"] and self.gates["IMEXDaemonsWithDNSNames"]
+        if old and new and not is_deleting(new) and cliques_stand_alone:
+            # The spec is immutable, so this is news of the status, which only the nodes without a clique read.
+            self._notify_daemons_in(CliqueKey(uid, ""))
+            return
         for node in self.nodes_of(uid):
             self.changed_on(name_of(node)).notify()
+
+    def _pod_changed(self, pod: Obj) -> None:
+        if node := _daemon_node(pod):
+            self.changed_on(node).notify()
+
+    def _notify_daemons_in(self, key: CliqueKey | None) -> None:
+        for pod in self.daemons_in(key):
+            self.changed_on(node_of(pod)).notify()
 
     def _tell_of_deletion(self, old: Obj | None, new: Obj | None) -> None:
         """A deleted domain takes IMEX with it, so its nodes' GPUs lose the memory that they shared."""
@@ -108,3 +136,19 @@ class Domains:
 def daemon_domain(pod: Obj) -> str:
     """The UID of the domain whose daemon a pod is. It is empty for any other pod."""
     return domain_of(pod) if key_of(pod).namespace == NAMESPACE else ""
+
+
+def clique_key(obj: Obj) -> CliqueKey | None:
+    """The clique that an object's labels name."""
+    if not domain_of(obj) or CLIQUE_LABEL not in labels_of(obj):
+        return None
+    return CliqueKey(domain_of(obj), labels_of(obj)[CLIQUE_LABEL])
+
+
+def daemon_clique(pod: Obj) -> CliqueKey | None:
+    """The clique that a daemon pod has joined. It is None before that, and for any other pod."""
+    return clique_key(pod) if daemon_domain(pod) else None
+
+
+def _daemon_node(pod: Obj) -> str:
+    return node_of(pod) if daemon_domain(pod) else ""
