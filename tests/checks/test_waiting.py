@@ -16,6 +16,7 @@ from dryrack.checks.waiting import GRACE_SECONDS, Setback, has_started, wait_for
 from dryrack.checks.workspace import Workspace
 from dryrack.cluster.folders import ClusterFolder
 from dryrack.cluster.target import run_against, target_of
+from dryrack.concurrency import cancel
 from dryrack.kube.objects import Key, is_ready, timestamp
 from dryrack.kube.resources import CRDS, NODES, PODS
 
@@ -94,6 +95,28 @@ def kubelet(own):
     own.request("POST", NODES.path(), obj("v1", "Node", "played", status={"conditions": [ready]}))
     yield PlayedKubelet(own)
     own.delete("played", NODES, "")
+
+
+def test_many_quiet_pods_cause_no_flood_of_requests_for_their_nodes(own, kubelet, monkeypatch):
+    monkeypatch.setattr(waiting, "_NODE_LOOK_SECONDS", 0.01)
+    names = [f"p{index}" for index in range(40)]
+    reads = []
+
+    async def scenario(client):
+        find = client.find
+        monkeypatch.setattr(client, "find", lambda resource, key: reads.append(resource) or find(resource, key))
+        async with Workspace(client, own.namespace, "test") as workspace:
+            pods = await workspace.create([pod(name, HOLD, nodeName="played") for name in names])
+            await workspace.pods.changed.until(lambda: workspace.pods.count == len(names))
+            waits = [asyncio.create_task(wait_for_pod(workspace, name, 60, has_started)) for name in names]
+            while reads.count(NODES) < len(names):
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(1)
+            await cancel(*waits)
+            await asyncio.gather(*(client.delete(PODS, one, grace=0) for one in pods))
+
+    run_against(target_of(ClusterFolder(own.cluster.name)), scenario)
+    assert reads.count(NODES) <= 3 * len(names)
 
 
 def test_one_failed_pull_is_not_final(own, kubelet, monkeypatch):

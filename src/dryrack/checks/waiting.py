@@ -34,6 +34,7 @@ NOT_READY_HINT = "Check its kubelet, its power and its network."
 _MOST_FAILED_PREPARATIONS = 3
 _MOST_SIDECAR_RUNS = 3
 _NODE_LOOK_SECONDS = 5
+_MOST_NODE_LOOKS_A_SECOND = 20
 # Without persistence mode, nvidia-smi takes a few seconds for each GPU before it prints anything.
 _LONGEST_SILENCE = 30
 _FIRST_LOOK_SECONDS = 2
@@ -139,16 +140,22 @@ async def _watch(workspace: Workspace, name: str, timeout: float, reached: Goal)
             if _setback_of(fresh) == setback and await _is_final(workspace, fresh, setback):
                 return fresh
             look_at = loop.time() + _NODE_LOOK_SECONDS
-        has_news = await _await_news(workspace, pod, min(min(look_at, deadline) - loop.time(), _NODE_LOOK_SECONDS))
+        seconds_left = min(look_at, deadline) - loop.time()
+        has_news = await _await_news(workspace, pod, min(seconds_left, _node_look_seconds(workspace)))
         if not has_news:
             await _require_live_node(workspace, pod)
+
+
+def _node_look_seconds(workspace: Workspace) -> float:
+    """How long a pod may be quiet before its node is read. A large run reads less often, to spare the API server."""
+    return max(_NODE_LOOK_SECONDS, workspace.pods.count / _MOST_NODE_LOOKS_A_SECOND)
 
 
 async def _await_news(workspace: Workspace, pod: Obj, seconds: float) -> bool:
     def has_news() -> bool:
         return workspace.pod(name_of(pod)) is not pod or _is_never_prepared(workspace, pod)
 
-    return await workspace.changed.within(seconds, has_news)
+    return await workspace.news_of(name_of(pod)).within(seconds, has_news)
 
 
 def _is_done(pod: Obj, reached: Goal) -> bool:

@@ -5,6 +5,7 @@ import gzip
 import json
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeVar
@@ -78,6 +79,7 @@ class Workspace:
         self._refusal: WebhookFailure | None = None  # of the run's mark or its priority
         self._created_pods: dict[str, Obj] = {}  # by name; a retry makes a new pod with an old name
         self._deleted_pods: dict[str, Obj] = {}  # by uid, as they last were
+        self._pod_signals: defaultdict[str, Signal] = defaultdict(Signal)  # by name
 
     @classmethod
     async def for_run(cls, client: Client, options: Placement, purpose: str) -> Self:
@@ -145,7 +147,7 @@ class Workspace:
         """Like `clear`, for one of several jobs that run at once."""
         pods = [obj for obj in created if obj["kind"] == PODS.kind]
         await asyncio.gather(*(self.client.delete(PODS, one) for one in pods))
-        await self.pods.changed.within(RELEASE_SECONDS, lambda: all(uid_of(one) in self._deleted_pods for one in pods))
+        await asyncio.gather(*map(self._await_deletion, pods))
         await asyncio.gather(*(self._remove_one(obj) for obj in created if obj["kind"] != PODS.kind))
 
     def pod(self, name: str) -> Obj:
@@ -155,6 +157,10 @@ class Workspace:
         if watched and uid_of(watched) == uid_of(created):
             return watched
         return self._deleted_pods.get(uid_of(created), created)
+
+    def news_of(self, name: str) -> Signal:
+        """Like `changed`, for one pod and its events. A run may wait for thousands of pods at once."""
+        return self._pod_signals[name]
 
     async def fresh_pod(self, name: str) -> Obj:
         """Like `pod`, but asks the server. A watch lags, or has died unnoticed, after this machine has slept."""
@@ -240,6 +246,8 @@ class Workspace:
         for informer in (self.pods, warnings):
             await informer.start(self._tasks)
             informer.subscribe(self.changed.notify)
+        self.pods.on_change(lambda pod: self.news_of(name_of(pod)).notify())
+        warnings.on_change(lambda event: self.news_of(event["involvedObject"].get("name", "")).notify())
         self.unprepared = warnings.index(lambda event: event["involvedObject"].get("uid"))
 
     def _remember_if_deleted(self, old: Obj | None, new: Obj | None) -> None:
@@ -269,6 +277,9 @@ class Workspace:
         self._created_pods[name_of(created)] = created
         self.images.update(container["image"] for container in all_containers(created))
         return created
+
+    async def _await_deletion(self, pod: Obj) -> None:
+        await self.news_of(name_of(pod)).within(RELEASE_SECONDS, lambda: uid_of(pod) in self._deleted_pods)
 
     async def _remove_one(self, obj: Obj) -> None:
         resource = await self.client.resource_for(obj["apiVersion"], obj["kind"])
