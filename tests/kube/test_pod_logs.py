@@ -5,8 +5,10 @@ import gzip
 
 import pytest
 from aiohttp import web
-from harness import pod, shell
+from harness import eventually, pod, shell
 
+from dryrack.checks.findings import Concluded
+from dryrack.checks.nccl import pace
 from dryrack.checks.pod_logs import LEFT_OUT, ROTATED_AWAY, PodLog
 from dryrack.kube.client import ApiError, NotFound
 from dryrack.kube.objects import Key
@@ -145,3 +147,35 @@ def test_a_log_that_cannot_be_had_is_an_error(lab, gateway):
     gateway.handle = unavailable
     with pytest.raises(ApiError, match="no kubelet answers"):
         gateway.run(read, retry_timeout=0.2)
+
+
+async def beside_a_peer_that_has_finished(client, lab, seconds):
+    """The pod `p` stands for a job that ends after so many seconds."""
+    peers = pace.Pace()
+    peers.note_finished(0)
+    async with PodLog(client, Key(lab.namespace, "p")) as log:
+        return await peers.unless_stalled(asyncio.sleep(seconds, "finished"), log)
+
+
+@pytest.mark.parametrize("script", ["true", "echo one; echo two", "echo one; printf half"])
+def test_a_job_that_prints_no_more_has_hung(lab, gateway, monkeypatch, script):
+    monkeypatch.setattr(pace, "SHORTEST_SILENCE", 0.2)
+    lab.start(pod("p", shell(f"{script}; sleep infinity")))
+    gateway.handle = lambda request: relay(gateway, request)
+    with pytest.raises(Concluded, match="its output stalled"):
+        gateway.run(lambda client: beside_a_peer_that_has_finished(client, lab, 50))
+
+
+@pytest.mark.parametrize("only_streams_fail", [True, False])
+def test_a_job_whose_log_does_not_arrive_has_not_hung(lab, gateway, monkeypatch, only_streams_fail):
+    monkeypatch.setattr(pace, "SHORTEST_SILENCE", 0.2)
+    lab.start(pod("p", shell("while true; do echo row; sleep 0.05; done")))
+    eventually(lambda: lab.logs("p"))
+
+    async def unavailable(request):
+        if only_streams_fail and "follow" not in request.query:
+            return await relay(gateway, request)
+        return web.Response(status=503)
+
+    gateway.handle = unavailable
+    assert gateway.run(lambda client: beside_a_peer_that_has_finished(client, lab, 1.5), retry_timeout=0) == "finished"

@@ -82,6 +82,17 @@ class PodLog:
         """The last lines so far, with their timestamps, so that it changes whenever the container prints a line."""
         return b"\n".join(self._tail).decode(errors="replace")
 
+    async def is_caught_up(self) -> bool:
+        """Whether the kubelet confirms that it has no newer line. A stream that lags or is down is silent too."""
+        try:
+            text = await self._client.logs(self._pod, container=self._container, timestamps="true", tailLines="2")
+        except ApiError:
+            return False
+        whole_lines = text.encode().split(b"\n")[:-1]
+        if not whole_lines:
+            return True
+        return _timestamp_of(whole_lines[-1]) in map(_timestamp_of, self._tail)
+
     async def _follow(self) -> None:
         """A stream that ends well may still have been cut by a proxy, so one more is read after the container's end."""
         backoff = Backoff(0.05, 2)

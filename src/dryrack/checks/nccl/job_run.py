@@ -53,7 +53,7 @@ async def _follow(job: NcclJob, workspace: Workspace, launcher: str, pace: Pace)
     began = time.monotonic()
     async with PodLog(workspace.client, Key(workspace.namespace, launcher)) as followed:
         try:
-            ended = await pace.unless_stalled(wait_for_pod(workspace, launcher, job.seconds, ending_of), followed.tail)
+            ended = await pace.unless_stalled(wait_for_pod(workspace, launcher, job.seconds, ending_of), followed)
             require_ran(ended)
             await followed.read_to_end()
         finally:

@@ -1,10 +1,11 @@
 """Stops a job that has gone quiet while its peers finished, long before its time limit would."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import TypeVar
 
 from dryrack.checks.findings import Concluded, faulty
+from dryrack.checks.pod_logs import PodLog
 from dryrack.concurrency import Signal, cancel
 
 T = TypeVar("T")
@@ -24,10 +25,10 @@ class Pace:
         self._longest_silence = max(self._longest_silence, SHORTEST_SILENCE, _TIMES_THE_SLOWEST_PEER * seconds)
         self._changed.notify()
 
-    async def unless_stalled(self, job: Awaitable[T], tail: Callable[[], str]) -> T:
-        """`tail` gives the end of the job's log."""
+    async def unless_stalled(self, job: Awaitable[T], log: PodLog) -> T:
+        """The job's result. Raises Concluded once its log has stalled."""
         running = asyncio.ensure_future(job)
-        watching = asyncio.ensure_future(self._silence(tail))
+        watching = asyncio.ensure_future(self._silence(log))
         try:
             await asyncio.wait([running, watching], return_when=asyncio.FIRST_COMPLETED)
             if running.done():
@@ -37,14 +38,15 @@ class Pace:
         finally:
             await cancel(running, watching)
 
-    async def _silence(self, tail: Callable[[], str]) -> float:
+    async def _silence(self, log: PodLog) -> float:
         """Returns once the log has not grown for too long."""
         await self._changed.until(lambda: self._longest_silence)
-        before = tail()
+        before = log.tail()
         while True:
             waited = self._longest_silence
             await asyncio.sleep(waited)
-            now = tail()
-            if now == before and waited == self._longest_silence and _FOOTER not in now:
+            now = log.tail()
+            seems_stalled = now == before and waited == self._longest_silence and _FOOTER not in now
+            if seems_stalled and await log.is_caught_up() and log.tail() == now:
                 return waited
             before = now
