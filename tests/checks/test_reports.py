@@ -47,6 +47,12 @@ def contains(now, before):
     return now == before
 
 
+def test_bad_nodes_are_listed_in_the_order_of_their_numbers():
+    bad = [FailedNode(name, "it hung", "hardware") for name in ("worker-102", "worker-5", "worker-30")]
+    report = summarise("dryrack certify", [CheckResult(name="nccl", status="fail", failed_nodes=bad)], [])
+    assert [node.name for node in report.failed_nodes] == ["worker-5", "worker-30", "worker-102"]
+
+
 def test_a_stored_report_still_opens_whole():
     stored = msgspec.json.decode(STORED.read_bytes())
     written = msgspec.json.decode(msgspec.json.decode(STORED.read_bytes(), type=Report).to_json())

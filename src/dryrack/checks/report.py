@@ -7,6 +7,8 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import replace
 
+from dryrack.checks.names import natural_order
+
 Status = Literal["pass", "fail", "inconclusive", "skip"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 Blame = Literal["hardware", "configuration", "unknown"]
@@ -288,7 +290,7 @@ def summarise(
         verdict=_verdict(checks),
         simulated=any(node.simulated for node in nodes),
         checks=checks,
-        failed_nodes=sorted(merged_by_node(failures), key=lambda node: node.name),
+        failed_nodes=sorted(merged_by_node(failures), key=lambda node: natural_order(node.name)),
         nodes_tested=len({node for check in checks for node in check.nodes}),
         nodes_expected=len(nodes) if expected is None else expected,
         rounds=max((check.facts.get("rounds", 0) for check in checks), default=0),
