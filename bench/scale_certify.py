@@ -35,6 +35,9 @@ def certify(nodes, bad_nodes):
     ]
     reasons = {node["name"]: node["reason"] for node in report["failedNodes"]}
     misjudged = [f"{name}: {reasons.get(name, 'missed')}" for name in reasons.keys() ^ set(bad_nodes)]
+    if misjudged:
+        for check in report["checks"]:
+            print(f"{check['name']}: {check['status']}: {check.get('cause')}", file=sys.stderr)
     return took / nodes, misjudged, figures
 
 
