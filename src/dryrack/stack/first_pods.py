@@ -11,6 +11,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from http import HTTPStatus
 
 from dryrack.concurrency import all_of
 from dryrack.kube.client import ApiError, Client, Conflict
@@ -110,9 +111,12 @@ def _binding_to(node: str) -> Obj:
 async def _create_once_admitted(client: Client, pod: Obj) -> None:
     """Admission reads the priority classes from a cache, which takes a moment to learn of a new one."""
     for _ in range(_ADMISSION_ATTEMPTS):
-        with suppress(ApiError):
+        try:
             await client.create(pod)
             return
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
         await asyncio.sleep(_ADMISSION_POLL_SECONDS)
     await client.create(pod)
 
