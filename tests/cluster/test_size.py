@@ -10,9 +10,11 @@ from dryrack import Cluster
 from dryrack.cli.terminal import TerminalProgress
 from dryrack.cluster import lifecycle
 from dryrack.cluster.folders import ClusterFolder
-from dryrack.cluster.memory_need import require_memory, usable_mib
+from dryrack.cluster.memory_need import require_memory
 from dryrack.config.shape import Shape, desired_spec
+from dryrack.controlplane import memory
 from dryrack.controlplane.etcd_upkeep import is_worth_defragmenting
+from dryrack.controlplane.programs import go_environment
 from dryrack.errors import InputError
 from dryrack.kube.resources import CONFIG_MAPS
 
@@ -36,13 +38,15 @@ def test_the_same_nodes_fit_without_the_stacks_pods():
         require_memory(spec(), 16 << 10)
 
 
-def test_a_containers_limit_counts(tmp_path):
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
     limit = tmp_path / "memory.max"
-    whole_machine = usable_mib(limit)
+    monkeypatch.setattr(memory, "_CGROUP_LIMIT", limit)
+    whole_machine = memory.usable_mib()
     limit.write_text("max\n")
-    assert usable_mib(limit) == whole_machine
+    assert memory.usable_mib() == whole_machine
     limit.write_text(f"{512 * MIB}\n")
-    assert usable_mib(limit) == 512
+    assert memory.usable_mib() == 512
+    assert go_environment(1)["GOMEMLIMIT"] == "128MiB"
 
 
 def test_a_count_is_a_bar_on_a_terminal(monkeypatch):

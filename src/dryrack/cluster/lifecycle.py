@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from dryrack.cluster.control_client import SupervisorGone, ask
 from dryrack.cluster.folders import ClusterFolder
-from dryrack.cluster.memory_need import require_memory, usable_mib
+from dryrack.cluster.memory_need import require_memory
 from dryrack.cluster.state import State, load_state, save_state
 from dryrack.cluster.supervisor_process import node_grace_setting, start_supervisor, stop_supervisor
 from dryrack.cluster.version_choice import stored_version, version_to_run
@@ -19,6 +19,7 @@ from dryrack.config.shape import Shape, described_pools, desired_spec
 from dryrack.confined_paths import remove_tree
 from dryrack.controlplane.binaries import Binaries, checked_feature_gates, find_binaries, require_linux
 from dryrack.controlplane.disk import disk_problem
+from dryrack.controlplane.memory import usable_mib
 from dryrack.controlplane.ports import free_port, listen_on, port_of
 from dryrack.controlplane.tools import CRANE, find_tool
 from dryrack.controlplane.versions import DEFAULT, DRA_GATE, Minor

@@ -1,8 +1,5 @@
 """Refuses a cluster that this machine's memory cannot hold, before the kernel ends one of its processes."""
 
-import os
-from pathlib import Path
-
 from dryrack.config.cluster_file import ClusterSpec
 from dryrack.config.node_names import MAX_NODES
 from dryrack.errors import InputError
@@ -12,16 +9,6 @@ from dryrack.errors import InputError
 _BASE_MIB = 400
 _NODE_MIB = 0.35
 _NODE_WITH_STACK_PODS_MIB = 2.2
-# In a container, this holds the container's own limit.
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-def usable_mib(cgroup_limit: Path = _CGROUP_LIMIT) -> int:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = cgroup_limit.read_text().strip() if cgroup_limit.exists() else "max"
-    if limit != "max":
-        memory = min(memory, int(limit))
-    return memory >> 20
 
 
 def require_memory(spec: ClusterSpec, usable: int) -> None:

@@ -10,6 +10,7 @@ from dryrack.controlplane.binaries import Binaries
 from dryrack.controlplane.children import Children, Program
 from dryrack.controlplane.credentials import kubeconfig, token_file, token_kubeconfig, webhook_kubeconfig
 from dryrack.controlplane.folders import StateFolder
+from dryrack.controlplane.memory import usable_mib
 from dryrack.controlplane.versions import DEFAULT, Minor, dra_apis, dra_gates
 from dryrack.files import write_private
 
@@ -37,8 +38,7 @@ def _monitor_seconds(grace: int) -> float:
 
 def go_environment(node_count: int) -> dict[str, str]:
     """Collecting garbage less often saves a large cluster a tenth of its time, but slows the start of a small one."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return {"GOGC": "400" if node_count > _NODES_OF_LARGE_CLUSTER else "200", "GOMEMLIMIT": str(memory // 4)}
+    return {"GOGC": "400" if node_count > _NODES_OF_LARGE_CLUSTER else "200", "GOMEMLIMIT": f"{usable_mib() // 4}MiB"}
 
 
 class Programs:
