@@ -50,9 +50,23 @@ def resident_mib(pid: int | str) -> float:
 def watching(space: Any, path: str, query: str = "") -> Iterator[Iterator[tuple[float, dict[str, Any]]]]:
     """Objects as they change, each with the time at which it arrived."""
     connection = http.client.HTTPSConnection(space.address, context=space.tls, timeout=120)
+
+    def watch_from(version: str) -> http.client.HTTPResponse:
+        connection.request("GET", f"{path}?watch=1&resourceVersion={version}&{query}")
+        return connection.getresponse()
+
+    def changes(response: http.client.HTTPResponse) -> Iterator[tuple[float, dict[str, Any]]]:
+        version = ""
+        while True:
+            for line in response:
+                event = json.loads(line)
+                assert event.get("type") in ("ADDED", "MODIFIED", "DELETED"), event
+                version = event["object"]["metadata"]["resourceVersion"]
+                yield time.perf_counter(), event["object"]
+            # The API server ends a watch whose reader falls behind, as one does when both cores are full.
+            response = watch_from(version)
+
     try:
-        connection.request("GET", f"{path}?watch=1&{query}")
-        response = connection.getresponse()
-        yield ((time.perf_counter(), json.loads(line)["object"]) for line in response)
+        yield changes(watch_from(""))
     finally:
         connection.close()
