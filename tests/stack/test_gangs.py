@@ -9,6 +9,7 @@ from jobs import in_group, in_phase, mpi_job, pod_group, succeeded, task, volcan
 from dryrack.kube.objects import condition_of, dig, is_ready, name_of
 from dryrack.kube.pods import node_of
 from dryrack.kube.resources import CLAIMS, EVENTS, POD_GROUPS, QUEUES
+from dryrack.stack.volcano.enqueue import total_allocatable
 
 CLUSTER = {
     "pools": [
@@ -164,3 +165,9 @@ def test_roce_shows_in_the_resource_and_in_nccl(own):
     own.create(job)
     assert "ibp0:1/RoCE" in succeeded(own, "j")
     assert "Link layer: Ethernet" in own.cluster.exec("worker-0", "ibstat").stdout
+
+
+def test_the_clusters_total_counts_every_node_of_each_kind():
+    large = {"status": {"allocatable": {"cpu": "1500m", "nvidia.com/gpu": "8"}}}
+    small = {"status": {"allocatable": {"cpu": "1"}}}
+    assert total_allocatable([large, small, large, {"status": {}}]) == {"cpu": 4, "nvidia.com/gpu": 16}

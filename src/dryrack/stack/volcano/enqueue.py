@@ -42,7 +42,7 @@ class EnqueueController:
     async def _reconcile(self, _: str) -> None:
         await self._presence.wait()
         usable = [node for node in self._nodes if is_ready(node) and not node["spec"].get("unschedulable")]
-        total: Amounts = sum((amounts(node["status"].get("allocatable")) for node in usable), Counter())
+        total = total_allocatable(usable)
         used = demand(pod["spec"] for pod in self._groups.pods if holds_resources(pod))
         for group in sorted(self._in_phase("Pending"), key=lambda group: group["metadata"]["creationTimestamp"]):
             if refusal := self._refusal(group, total, used):
@@ -69,6 +69,16 @@ class EnqueueController:
         if lacking := exceeded(wanted, taken_in_queue, queue_limits):
             return f"queue resource quota insufficient: insufficient {', '.join(lacking)}"
         return None
+
+
+def total_allocatable(nodes: Iterable[Obj]) -> Amounts:
+    """Most nodes are alike, so the quantities of each kind of node are parsed and added only once."""
+    kinds = Counter(tuple(node["status"].get("allocatable", {}).items()) for node in nodes)
+    total: Amounts = Counter()
+    for allocatable, count in kinds.items():
+        for name, amount in amounts(dict(allocatable)).items():
+            total[name] += amount * count
+    return total
 
 
 def _promised_to(groups: Iterable[Obj]) -> Amounts:
