@@ -83,7 +83,11 @@ class PodLog:
         return b"\n".join(self._tail).decode(errors="replace")
 
     async def is_caught_up(self) -> bool:
-        """Whether the kubelet confirms that it has no newer line. A stream that lags or is down is silent too."""
+        """Whether the kubelet confirms that we have its newest whole line.
+
+        Silence alone does not show that, since a stream that lags or is down delivers nothing either.
+        """
+        # Two lines are asked for, since the last may be unfinished.
         try:
             text = await self._client.logs(self._pod, container=self._container, timestamps="true", tailLines="2")
         except ApiError:

@@ -47,6 +47,7 @@ class Pace:
             await asyncio.sleep(waited)
             now = log.tail()
             seems_stalled = now == before and waited == self._longest_silence and _FOOTER not in now
+            # A line may arrive while the kubelet is being asked, so the tail is compared once more.
             if seems_stalled and await log.is_caught_up() and log.tail() == now:
                 return waited
             before = now

@@ -30,10 +30,12 @@ class CliqueWriter:
         queue.follow(domains.cliques, clique_key)
 
     async def _reconcile(self, key: CliqueKey) -> None:
+        # Nodes outside any NVLink fabric have an empty clique ID, and get no object.
+        if not key.clique:
+            return
         current = self._domains.clique_object(key)
         pods = joined_daemons(self._domains.daemons_in(key)).get(key.clique, [])
-        # Nodes outside any NVLink fabric have an empty clique ID, and get no object.
-        if not key.clique or not (current or pods):
+        if current is None and not pods:
             return
         entries = members(key.clique, pods, clique_members(current))
         wanted = _manifest(key.domain, key.clique, pods, entries)

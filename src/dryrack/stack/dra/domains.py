@@ -102,9 +102,11 @@ class Domains:
 
     def _domain_changed(self, old: Obj | None, new: Obj | None) -> None:
         uid = uid_of(new or old or {})
-        cliques_stand_alone = self.gates["ComputeDomainCliques"] and self.gates["IMEXDaemonsWithDNSNames"]
-        if old and new and not is_deleting(new) and cliques_stand_alone:
-            # The spec is immutable, so this is news of the status, which only the nodes without a clique read.
+        # The spec is immutable, so an update that is no deletion can only bring a new status.
+        is_status_update = old and new and not is_deleting(new)
+        # With both gates on, only the nodes outside any clique read the domain's status.
+        has_both_gates = self.gates["ComputeDomainCliques"] and self.gates["IMEXDaemonsWithDNSNames"]
+        if is_status_update and has_both_gates:
             self._notify_daemons_in(CliqueKey(uid, ""))
             return
         for node in self.nodes_of(uid):
